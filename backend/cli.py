@@ -1,0 +1,126 @@
+"""The `stablematerials` command. Results go to stdout, and everything else to stderr."""
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Self
+
+from tqdm import tqdm
+
+from .arguments import Parser, add_model_arguments, add_request_arguments, request_options
+from .errors import explain
+from .protocol import VERSION, Request, json_line
+
+# Each command imports what it needs when it runs: torch takes seconds, and a mistake should be refused at once.
+
+
+class ProgressBar:
+    """A bar on a terminal. In a log, a line for each stage and each tenth of the job."""
+
+    def __init__(self) -> None:
+        self.bar = tqdm(total=1, leave=False, disable=None, bar_format="{desc:<22}{percentage:3.0f}% {bar} {remaining}")
+        self.logged: tuple[str, int] | None = None
+
+    def __call__(self, stage: str, fraction: float) -> None:
+        if not self.bar.disable:
+            self.bar.n = fraction
+            self.bar.set_description_str(stage)
+        elif self.logged != (position := (stage, int(fraction * 10))):
+            self.logged = position
+            print(f"{stage} {fraction:.0%}", file=sys.stderr)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.close()
+
+
+def generate(arguments: Namespace) -> int:
+    request = Request(**request_options(arguments))
+    from .pipeline import Pipeline
+
+    pipeline, notes = Pipeline.load(arguments.model, arguments.device, arguments.precision), ()
+    with ProgressBar() as progress:
+        for material in pipeline.stream(request, arguments.out, progress):
+            with tqdm.external_write_mode():
+                print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
+                print(f"Seed {material.seed}, model {material.model}, {material.seconds:.1f} s.", file=sys.stderr)
+            notes = material.notes
+    for note in notes:
+        print(note, file=sys.stderr)
+    return 0
+
+
+def download(arguments: Namespace) -> int:
+    from . import download
+
+    offer = download.offer(arguments.model, arguments.ddim)
+    print(offer, file=sys.stderr)
+    with ProgressBar() as progress:
+        folder = download.download(offer, progress)
+    print(folder)
+    return 0
+
+
+def doctor(arguments: Namespace) -> int:
+    from . import doctor
+    from .pipeline import Pipeline
+
+    pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
+    for fact in doctor.facts(pipeline):
+        print(fact, flush=True)
+    with ProgressBar() as progress:
+        findings = doctor.checks(pipeline, progress)
+    print(*findings, sep="\n")
+    return int(any(finding.passed is False for finding in findings))
+
+
+def worker(arguments: Namespace) -> int:
+    from .worker import serve
+
+    serve()
+
+
+def parser() -> Parser:
+    root = Parser(prog="stablematerials", description="Tileable PBR materials from a prompt or a picture.")
+    root.add_argument("--version", action="version", version=VERSION)
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("generate", help="make materials")
+    add_request_arguments(command)
+    add_model_arguments(command)
+    command.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
+    command.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
+    command.set_defaults(run=generate)
+
+    command = commands.add_parser("download", help="fetch, resume or repair the published model")
+    command.add_argument("model", nargs="?", default="published", help="published (default) or a hub id")
+    command.add_argument("--ddim", action="store_true", help="also fetch the network for --sampler ddim")
+    command.set_defaults(run=download)
+
+    command = commands.add_parser("doctor", help="check this machine and its model")
+    add_model_arguments(command)
+    command.set_defaults(run=doctor)
+
+    commands.add_parser("worker", help="serve JSON lines on stdin and stdout").set_defaults(run=worker)
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe could not otherwise take every folder name.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        arguments = parser().parse_args(argv)
+        return arguments.run(arguments)
+    except KeyboardInterrupt:
+        print("Cancelled.", file=sys.stderr)
+        return 1
+    except Exception as error:
+        if os.environ.get("STABLEMATERIALS_DEBUG"):
+            raise
+        failure = explain(error)
+        print(f"Error: {failure}", file=sys.stderr)
+        return failure.exit_status

@@ -1,0 +1,95 @@
+"""A prompt as a weighted list of conditions: the one mechanism behind guidance, negatives and text with image."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from open_clip import SimpleTokenizer
+from PIL import Image
+from torch import Tensor
+
+from .images import centre_square
+from .layout import CONFIG, PROCESSOR
+from .model import Model
+from .networks.clip import ProcessorConfig, TextConfig, TextTower, VisionConfig, VisionTower
+from .protocol import Request
+from .stage import Stage
+
+# The consistency model has its guidance built in, so a negative prompt only needs a nudge.
+NEGATIVE_WEIGHT = 0.3
+UNCONDITIONAL = Image.new("RGB", (1, 1))  # The model learned "no condition" as a black image, not as empty text.
+
+
+@dataclass(frozen=True)
+class Condition:
+    source: str | Image.Image
+    weight: float
+
+
+def weigh(request: Request, image: Image.Image | None) -> list[Condition]:
+    """The conditions whose predictions are mixed. Their weights sum to 1, and none is 0."""
+    assert request.guidance is not None
+    away = max(request.guidance - 1 if request.sampler == "ddim" else 0, NEGATIVE_WEIGHT if request.negative else 0)
+    image_share = 0 if image is None else request.image_weight if request.text else 1
+    conditions = [
+        Condition(request.text, (1 + away) * (1 - image_share)),
+        Condition(image or UNCONDITIONAL, (1 + away) * image_share),
+        Condition(request.negative or UNCONDITIONAL, -away),
+    ]
+    return [condition for condition in conditions if condition.weight]
+
+
+def mix(predictions: Tensor, weights: Tensor) -> Tensor:
+    """From (materials * conditions, C, H, W), material by material, to (materials, C, H, W)."""
+    return (predictions.unflatten(0, (-1, len(weights))) * weights[:, None, None, None]).sum(1)
+
+
+class Embedder:
+    """Turns text or a picture into the one CLIP token that conditions the UNet."""
+
+    def __init__(self, model: Model, device: torch.device, dtypes: list[torch.dtype]) -> None:
+        self.model = model
+        self.text = Stage(model, "text_encoder", TextTower, TextConfig, device, dtypes)
+        self.vision = Stage(model, "vision_encoder", VisionTower, VisionConfig, device, dtypes)
+        # Artists try many seeds of one prompt.
+        self._embed_text = lru_cache(32)(self._run_text)
+        self._embed_pixels = lru_cache(8)(self._run_vision)
+
+    @cached_property
+    def tokenizer(self) -> SimpleTokenizer:
+        return SimpleTokenizer(context_length=self.model.config("text_encoder", TextConfig).max_position_embeddings)
+
+    @cached_property
+    def processor(self) -> ProcessorConfig:
+        processor = self.model.read(PROCESSOR, ProcessorConfig)
+        if processor.side != self.model.config("vision_encoder", VisionConfig).image_size:
+            raise self.model.damaged(f"{PROCESSOR} and vision_encoder/{CONFIG} disagree on the image size")
+        return processor
+
+    def stage(self, source: str | Image.Image) -> Stage:
+        return self.text if isinstance(source, str) else self.vision
+
+    def embed(self, source: str | Image.Image) -> Tensor:
+        """(1, D), not normalised."""
+        return self._embed_text(source) if isinstance(source, str) else self._embed_pixels(self.view(source).tobytes())
+
+    def view(self, image: Image.Image) -> Image.Image:
+        """What the model sees of a picture."""
+        return centre_square(image, self.processor.side)
+
+    def unread(self, text: str) -> str:
+        """The end of `text` that does not fit in CLIP's context, beside the start and end tokens."""
+        tokens = self.tokenizer.encode(text, add_special_tokens=False)
+        return self.tokenizer.decode(tokens[self.tokenizer.context_length - 2 :]).strip()
+
+    def _run_text(self, text: str) -> Tensor:
+        tokens = self.tokenizer(text)
+        # Attention is causal and pools at the end token, so the padding after it is wasted work.
+        return self.text.run(TextTower.embed, tokens[:, : int(tokens.argmax()) + 1])
+
+    def _run_vision(self, rgb: bytes) -> Tensor:
+        processor = self.processor
+        pixels = np.frombuffer(rgb, np.uint8).reshape(1, processor.side, processor.side, 3) / 255
+        pixels = (pixels - processor.image_mean) / processor.image_std
+        return self.vision.run(VisionTower.embed, torch.from_numpy(pixels).float().permute(0, 3, 1, 2).contiguous())

@@ -1,0 +1,113 @@
+"""A report on this machine and its model, fit to paste into a bug report: it holds no paths and no user names.
+
+Its checks are what the code assumes about the weights, tried on the weights that the user really has.
+"""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .devices import describe
+from .layout import PARTS
+from .maps import HEIGHT, NORMAL_XY, USED
+from .pipeline import STARTER_NOTE, Pipeline
+from .protocol import VERSION, Progress, Request
+from .tiling import seam_ratio, slope
+
+# Irregular surfaces with clear relief: a straight joint that happened to lie on the wrap would pass for a seam.
+PROMPTS = ("cobblestone walkway", "river pebbles", "tree bark")
+MAX_SEAM_RATIO = 1.25
+MAX_HALF_ERROR = 0.02
+MAX_ROUND_TRIP_ERROR = 0.06
+MIN_SLOPE_AGREEMENT = 0.1
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    text: str
+    passed: bool | None = None
+
+    def __str__(self) -> str:
+        verdict = {None: "", True: "ok    ", False: "FAIL  "}[self.passed]
+        return f"{self.name:<12}{verdict}{self.text}"
+
+
+def facts(pipeline: Pipeline) -> Iterator[Finding]:
+    model = pipeline.model
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "open_clip_torch", "numpy", "pillow"))
+    yield Finding("version", f"stablematerials {VERSION}, Python {platform.python_version()}, {platform.platform()}")
+    yield Finding("packages", packages)
+    yield Finding("device", describe(pipeline.device))
+    yield Finding("precision", pipeline.vae.precision)
+    yield Finding("model", f"{model.name}, {model.defaults.steps} steps, guidance {model.defaults.guidance:g}")
+    if model.name == "starter":
+        yield Finding("note", STARTER_NOTE)
+    yield Finding("weights", ", ".join(f"{part} {model.fingerprint(part)}" for part in PARTS if model.has(part)))
+
+
+def checks(pipeline: Pipeline, progress: Progress) -> list[Finding]:
+    asked, materials = pipeline.vae.precision, []
+    for index, prompt in enumerate(PROMPTS):
+        progress("Making test materials", index / (len(PROMPTS) + 2))
+        materials.append(_make(pipeline, prompt))
+    channels = torch.cat(materials)
+    progress("Checking", len(PROMPTS) / (len(PROMPTS) + 2))
+    return [
+        check_seams(channels),
+        _check_half(pipeline, asked, materials[-1]),
+        _check_round_trip(pipeline, materials[0]),
+        check_normals(channels),
+    ]
+
+
+def check_seams(channels: Tensor) -> Finding:
+    ratio = seam_ratio(channels[:, USED].clamp(-1, 1))
+    return Finding(
+        "seams", f"wrap step / interior step {ratio:.2f} (at most {MAX_SEAM_RATIO})", ratio <= MAX_SEAM_RATIO
+    )
+
+
+def check_normals(channels: Tensor) -> Finding:
+    """An OpenGL normal leans away from rising ground on both axes. A DirectX one would turn Y negative here."""
+    # Pooled, since height holds less fine detail than the normals do.
+    lean, rise = (
+        F.avg_pool2d(field, 4).transpose(0, 1).flatten(1)
+        for field in (channels[:, NORMAL_XY], slope(channels[:, HEIGHT]))
+    )
+    x, y = F.cosine_similarity(lean - lean.mean(1, keepdim=True), -rise).tolist()
+    text = f"correlation with the height's slope: X {x:+.2f}, Y {y:+.2f} (OpenGL: both over +{MIN_SLOPE_AGREEMENT})"
+    return Finding("normals", text, min(x, y) > MIN_SLOPE_AGREEMENT)
+
+
+def _check_half(pipeline: Pipeline, asked: str, channels: Tensor) -> Finding:
+    if asked == "fp32":
+        return Finding("half", "not in use here; --precision fp16 or bf16 checks it")
+    stages = [pipeline.unets["lcm"], pipeline.vae]
+    used = ", ".join(f"{stage.part} in {stage.precision}" for stage in stages)
+    for stage in stages:  # A small card cannot hold both copies.
+        stage.unload()
+    error = _rmse(channels, _make(Pipeline(pipeline.model, pipeline.device, [torch.float32]), PROMPTS[-1]))
+    return Finding("half", f"RMSE against fp32 {error:.4f} (at most {MAX_HALF_ERROR}); {used}", error <= MAX_HALF_ERROR)
+
+
+def _check_round_trip(pipeline: Pipeline, channels: Tensor) -> Finding:
+    error = _rmse(channels, pipeline.decode(pipeline.encode(channels.clamp(-1, 1), "xy"), "xy").cpu())
+    unused = channels[:, USED.stop]
+    text = f"RMSE {error:.4f} (at most {MAX_ROUND_TRIP_ERROR}); channel 8 is {unused.mean():+.2f} +- {unused.std():.2f}"
+    return Finding("round trip", text, error <= MAX_ROUND_TRIP_ERROR)
+
+
+def _make(pipeline: Pipeline, prompt: str) -> Tensor:
+    plan = pipeline.plan(Request(prompt, seed=0))
+    return pipeline.decode(pipeline.sample([plan.request], plan.conditions), "xy").cpu()
+
+
+def _rmse(a: Tensor, b: Tensor) -> float:
+    """On the maps' scale of 0 to 1."""
+    return float(F.mse_loss(a[:, USED].clamp(-1, 1), b[:, USED].clamp(-1, 1)).sqrt() / 2)

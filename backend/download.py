@@ -1,0 +1,163 @@
+"""Fetching a model from the Hugging Face hub: configs and weights only, checked against the hub's own hashes."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import httpx2
+from filelock import FileLock, Timeout
+from huggingface_hub import HfApi, constants, hf_hub_url
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
+from huggingface_hub.file_download import http_get
+from huggingface_hub.hf_api import RepoSibling
+from huggingface_hub.utils import build_hf_headers
+from tqdm import tqdm
+
+from . import home
+from .layout import CONFIG, PARTS, PROCESSOR, SAMPLING, SCHEDULER, UNETS, weights_file
+from .protocol import BadInput, Failure, Progress, one_line, quote
+
+OPTIONAL = (SAMPLING, "LICENSE", "LICENSE.md")
+RESUME = "Check the connection and download again: it continues where it stopped."
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str
+    size: int
+    digest: str
+    large: bool
+
+    @classmethod
+    def of(cls, file: RepoSibling) -> "RemoteFile":
+        return cls(file.rfilename, file.size or 0, file.lfs.sha256 if file.lfs else file.blob_id or "", bool(file.lfs))
+
+    def matches(self, path: Path) -> bool:
+        if not path.is_file() or path.stat().st_size != self.size:
+            return False
+        # The hub reports SHA-256 for large files, and git's object id for the others.
+        digest = hashlib.sha256() if self.large else hashlib.sha1(b"blob %d\0" % self.size, usedforsecurity=False)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: digest).hexdigest() == self.digest
+
+    def partial(self, folder: Path) -> Path:
+        """Named by content, so that bytes of one revision never continue those of another."""
+        return folder / ".partial" / hashlib.sha256(f"{self.name} {self.digest}".encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a download would fetch, for the user to see first."""
+
+    repository: str
+    revision: str
+    licence: str
+    files: list[RemoteFile]
+
+    def __str__(self) -> str:
+        size, page = sum(file.size for file in self.files), f"https://huggingface.co/{self.repository}"
+        return f"{self.repository}: {size / 1e9:.2f} GB, licence {self.licence} (terms at {page})."
+
+
+def offer(model: str = "published", ddim: bool = False) -> Offer:
+    repository = home.hub_repository(model)
+    if repository is None:
+        raise BadInput(f"{quote(model)} is not a model on the hub.", "Give published, or a hub id such as owner/name.")
+    with _hub_errors(repository):
+        info = HfApi().model_info(repository, files_metadata=True, timeout=constants.DEFAULT_REQUEST_TIMEOUT)
+    listed = {file.rfilename: file for file in info.siblings or []}
+    ddim = ddim or (home.download_folder(repository) / weights_file(UNETS["ddim"])).exists()
+    parts = [part for part in PARTS if ddim or part != UNETS["ddim"]]
+    needed = [SCHEDULER, PROCESSOR, *(f"{part}/{CONFIG}" for part in parts), *map(weights_file, parts)]
+    if missing := [name for name in needed if name not in listed]:
+        raise BadInput(f"{repository} has no {missing[0]}.", "Choose a model in the StableMaterials layout.")
+    licence = one_line(str(info.card_data and info.card_data.get("license") or "not stated"))
+    files = [RemoteFile.of(listed[name]) for name in (*OPTIONAL, *needed) if name in listed]
+    return Offer(repository, info.sha or "main", licence, files)
+
+
+def download(offer: Offer, progress: Progress) -> Path:
+    """Fetch what is missing or damaged. The model in use stays as it is until every new file has passed its check."""
+    folder = home.download_folder(offer.repository)
+    with _hub_errors(offer.repository):
+        (folder / ".partial").mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock", blocking=False):
+            progress("Checking", 0)
+            wanted = [file for file in offer.files if not file.matches(folder / file.name)]
+            total = sum(file.size for file in wanted)
+            _check_space(folder, total - sum(_size(file.partial(folder)) for file in wanted))
+            done = 0
+            for file in wanted:
+                _fetch(offer, file, folder, lambda size, done=done: progress("Downloading", (done + size) / total))  # type: ignore[misc]
+                done += file.size
+            if wanted:
+                (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
+            for file in wanted:
+                (folder / file.name).parent.mkdir(exist_ok=True)
+                file.partial(folder).replace(folder / file.name)
+            shutil.rmtree(folder / ".partial")
+            record = {"repository": offer.repository, "revision": offer.revision, "licence": offer.licence}
+            (folder / home.DOWNLOAD_RECORD).write_text(json.dumps(record, indent=2) + "\n")
+    return folder
+
+
+class _Reporter(tqdm):
+    """The hub reports progress to a tqdm bar. This one draws nothing and passes the count on."""
+
+    def __init__(self, report: Callable[[int], None], initial: int = 0, **_: object) -> None:
+        super().__init__(disable=True, initial=initial)
+        self.report = report
+
+    def update(self, n: float | None = 1) -> None:
+        self.n += n or 0
+        self.report(int(self.n))
+
+
+def _fetch(offer: Offer, file: RemoteFile, folder: Path, report: Callable[[int], None]) -> None:
+    # `hf_hub_download` discards a partial file when its process ends, and these are gigabytes.
+    path, url = file.partial(folder), hf_hub_url(offer.repository, file.name, revision=offer.revision)
+    if _size(path) > file.size:
+        path.unlink()
+    with path.open("ab") as output:
+        reporter = partial(_Reporter, report)
+        headers = build_hf_headers()
+        http_get(url, output, resume_size=_size(path), headers=headers, expected_size=file.size, tqdm_class=reporter)  # type: ignore[arg-type]
+    if not file.matches(path):
+        path.unlink()
+        raise Failure(f"{file.name} arrived damaged, and was discarded.", "Download again.")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _check_space(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        problem = f"The download needs {needed / 1e9:.1f} GB more, and {folder} has {free / 1e9:.1f} GB free."
+        raise Failure(problem, "Free some space, or set STABLEMATERIALS_HOME to a folder on another disk.")
+
+
+@contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except Timeout as error:
+        raise Failure(f"{repository} is already being downloaded.", "Wait for that download to end.") from error
+    except (RepositoryNotFoundError, GatedRepoError) as error:
+        remedy = "Check the name. For a private or gated model, set HF_TOKEN to a token that may read it."
+        raise BadInput(f"The hub has no model {repository} that you may read.", remedy) from error
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        remedy = "Check or unset HF_TOKEN." if status in (401, 403) else "Wait a few minutes and download again."
+        raise Failure(f"The hub answered with error {status}.", remedy) from error
+    except OfflineModeIsEnabled as error:
+        raise Failure("The hub is switched off by HF_HUB_OFFLINE.", "Unset it and download again.") from error
+    except httpx2.HTTPError as error:
+        raise Failure(f"The connection to the hub failed ({error or type(error).__name__}).", RESUME) from error
+    except OSError as error:
+        raise Failure(f"The download stopped ({error}).", "Check the disk, then download again.") from error

@@ -1,0 +1,81 @@
+"""Pictures as prompts: whatever was saved, the model gets it upright in 8-bit sRGB."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, ImageStat, UnidentifiedImageError
+
+from .protocol import MAX_IMAGE_PIXELS, BadInput
+
+# Named, because Pillow would otherwise hand a PostScript file to Ghostscript.
+FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PSD", "DDS", "PPM", "TGA")
+REMEDY = "Save it as PNG or JPEG and try again."
+
+
+def read_image(path: str) -> Image.Image:
+    file = Path(path).expanduser()
+    too_large = BadInput(f"The image {file} has over {MAX_IMAGE_PIXELS:,} pixels.", "Scale it down and try again.")
+    try:
+        if not file.is_file():
+            raise BadInput(f"There is no image file at {file}.", "Check the path.")
+        quietly = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+        with quietly, Image.open(file, formats=FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            return _plain(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        raise BadInput(f"The file {file} is not an image in a format that can be read.", REMEDY) from error
+    except PermissionError as error:
+        raise BadInput(f"The image {file} may not be read.", "Check its permissions.") from error
+    except (OSError, ValueError, SyntaxError, ImageCms.PyCMSError) as error:
+        raise BadInput(f"The image {file} is damaged ({error}).", REMEDY) from error
+
+
+def centre_square(image: Image.Image, side: int) -> Image.Image:
+    """CLIP's view, rounded as transformers rounds it: the short side resized to `side`, and the middle cut out."""
+    width, height = (int(side * length / min(image.size)) for length in image.size)
+    left, top = (width - side) // 2, (height - side) // 2
+    x, y = image.width / width, image.height / height
+    # Only the square is resampled, or a long thin strip would grow to gigabytes.
+    box = left * x, top * y, min((left + side) * x, image.width), min((top + side) * y, image.height)
+    return image.resize((side, side), Image.Resampling.BICUBIC, box)
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode == "F":  # Floating point holds linear light.
+        image, profile = Image.fromarray(np.uint8(srgb(np.nan_to_num(np.asarray(image))) * 255 + 0.5)), None
+    elif image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them.
+        image = Image.fromarray(np.uint8(np.asarray(image).clip(0, 65535) / np.float32(257) + 0.5))
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("LA" if Image.getmodebase(image.mode) == "L" else "RGBA")
+        alpha = image.getchannel("A")
+    if profile:
+        image = _apply_profile(image, ImageCms.ImageCmsProfile(io.BytesIO(profile)))
+    image = image.convert("RGB")
+    if alpha:  # What lies under transparency is arbitrary. The average of the rest adds no colour of its own.
+        average = ImageStat.Stat(image, alpha if alpha.getbbox() else None).mean
+        image = Image.composite(image, Image.new("RGB", image.size, tuple(map(round, average))), alpha)
+    image.info.clear()
+    return image
+
+
+def _apply_profile(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:
+    mode = {"GRAY": "L", "CMYK": "CMYK", "RGB ": "RGB"}.get(profile.profile.xcolor_space)
+    # Editors leave a profile behind when they change the mode. It then describes other pixels than these.
+    if mode is None or (mode != "RGB" and not image.mode.startswith(mode)) or (mode, image.mode) == ("RGB", "CMYK"):
+        return image
+    return (
+        ImageCms.profileToProfile(image.convert(mode), profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
+        or image
+    )
+
+
+def srgb(linear: np.ndarray) -> np.ndarray:
+    linear = linear.clip(0, 1)
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)

@@ -1,0 +1,77 @@
+"""Layers that the UNet and the autoencoder share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..protocol import Tile
+from ..tiling import wrap, wraps
+
+
+class Conv(nn.Conv2d):
+    """A 3x3 convolution that pads around the torus on the axes that tile, and with zeros on the others.
+
+    This is the paper's features rolling: rolling, convolving and rolling back equals circular padding.
+    """
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, 3, stride)
+
+    def forward(self, x: Tensor, tile: Tile) -> Tensor:  # type: ignore[override]
+        return F.conv2d(wrap(x, tile), self.weight, self.bias, self.stride, [1 - on for on in wraps(tile)])
+
+
+class Upsample(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = Conv(width, width)
+
+    def forward(self, x: Tensor, tile: Tile) -> Tensor:
+        return self.conv(F.interpolate(x, scale_factor=2.0), tile)
+
+
+class Resnet(nn.Module):
+    def __init__(self, inputs: int, outputs: int, groups: int, eps: float, time_width: int | None = None) -> None:
+        super().__init__()
+        self.norm1, self.conv1 = nn.GroupNorm(groups, inputs, eps), Conv(inputs, outputs)
+        self.norm2, self.conv2 = nn.GroupNorm(groups, outputs, eps), Conv(outputs, outputs)
+        self.conv_shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+        if time_width:
+            self.time_emb_proj = nn.Linear(time_width, outputs)
+
+    def forward(self, x: Tensor, tile: Tile, time: Tensor | None = None) -> Tensor:
+        h = self.conv1(F.silu(self.norm1(x), inplace=True), tile)
+        if time is not None:
+            h += self.time_emb_proj(time)[:, :, None, None]
+        h = self.conv2(F.silu(self.norm2(h), inplace=True), tile)
+        h += self.conv_shortcut(x)
+        return h
+
+
+class Attention(nn.Module):
+    """Self-attention over (B, N, C) tokens. It has no notion of position, so it needs no rolling."""
+
+    def __init__(self, width: int, heads: int, bias: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.to_q, self.to_k, self.to_v = (nn.Linear(width, width, bias) for _ in range(3))
+        self.to_out = nn.Sequential(nn.Linear(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = (to(x).unflatten(2, (self.heads, -1)).transpose(1, 2) for to in (self.to_q, self.to_k, self.to_v))
+        return self.to_out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+def to_tokens(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def from_tokens(tokens: Tensor, like: Tensor) -> Tensor:
+    return tokens.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
+
+
+def sinusoids(values: Tensor, width: int, shift: int) -> tuple[Tensor, Tensor]:
+    """Sines and cosines of (B,) values at `width` / 2 frequencies. Always fp32: the angles reach thousands."""
+    index = torch.arange(width // 2, device=values.device, dtype=torch.float32)
+    angles = values.float()[:, None] * torch.exp(index * (-9.210340371976184 / (width // 2 - shift)))  # ln(10,000)
+    return angles.sin(), angles.cos()

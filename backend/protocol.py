@@ -1,0 +1,210 @@
+"""What the command line, the worker, the add-on and `material.json` agree on.
+
+Standard library only: the add-on carries a copy.
+"""
+
+import json
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from numbers import Integral, Real
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+VERSION = "0.1.0"
+PROTOCOL_VERSION = 1
+MATERIAL_FORMAT = 1
+
+Tile = Literal["xy", "x", "y", "none"]
+Sampler = Literal["lcm", "ddim"]
+Precision = Literal["auto", "fp32", "fp16", "bf16"]
+Size = tuple[int, int]  # Width, height.
+Progress = Callable[[str, float], None]  # What is happening, and the fraction of the job that is done.
+
+MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
+STEP_PRESETS = (4, 8, 16)
+MAX_STEPS = {"lcm": 50, "ddim": 200}
+MAX_GUIDANCE = 30
+MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.
+MAX_COUNT = 64
+MAX_TEXT = 2000
+MAX_ASPECT = 8
+SIZE_RANGE = (16, 4096)
+SAMPLE_SIZE_RANGE = (64, 1024)
+SAMPLE_SIZE_STEP = 64
+MAX_IMAGE_PIXELS = 2**27
+MAX_MESSAGE_BYTES = 2**20
+
+
+class Failure(RuntimeError):
+    """Something went wrong, and there is something that the user can do about it."""
+
+    exit_status = 1
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy = one_line(problem), one_line(remedy)
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.remedy}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"problem": self.problem, "remedy": self.remedy, "bad_input": isinstance(self, BadInput)}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Failure":
+        return (BadInput if data["bad_input"] else Failure)(data["problem"], data["remedy"])
+
+
+class BadInput(Failure):
+    """The request, or a file that it names, cannot be used."""
+
+    exit_status = 2
+
+
+class Cancelled(Exception):
+    """Raise this from a progress callback to stop a job."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to make. `None` leaves the choice to the model, or for `seed` to chance."""
+
+    text: str = ""
+    image: str | None = None
+    negative: str = ""
+    image_weight: float = 0.5
+    size: Size | None = None
+    sample_size: Size | None = None
+    seed: int | None = None
+    count: int = 1
+    steps: int | None = None
+    guidance: float | None = None
+    sampler: Sampler = "lcm"
+    tile: Tile = "xy"
+
+    def __post_init__(self) -> None:
+        """Check every field, and store it in the one form that JSON gives back."""
+
+        def check(name: str, clean: Callable[..., Any], *limits: Any, optional: bool = False) -> None:
+            value = getattr(self, name)
+            if value is not None or not optional:
+                object.__setattr__(self, name, clean(name.replace("_", " "), value, *limits))
+
+        check("text", _text)
+        check("negative", _text)
+        check("image", _path, optional=True)
+        if not self.text and not self.image:
+            raise BadInput("The prompt is empty.", 'Describe a material, such as "red brick wall", or give an image.')
+        check("sampler", choice, get_args(Sampler))
+        check("tile", choice, get_args(Tile))
+        check("image_weight", _number, 0, 1)
+        check("size", _size, *SIZE_RANGE, 1, optional=True)
+        check("sample_size", _size, *SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP, optional=True)
+        check("count", _integer, 1, MAX_COUNT)
+        check("seed", _integer, 0, MAX_SEED - self.count + 1, optional=True)
+        check("steps", _integer, 1, MAX_STEPS[self.sampler], optional=True)
+        check("guidance", _number, 1, MAX_GUIDANCE, optional=True)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if not isinstance(data, Mapping):
+            raise BadInput("The request is not an object.", f"Give its fields by name: {', '.join(known)}.")
+        if unknown := sorted(set(data) - set(known)):
+            raise BadInput(f"A request has no field {quote(unknown[0])}.", f"Its fields are {', '.join(known)}.")
+        return cls(**data)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def each(self) -> list[Self]:
+        """One request per material, each with its own seed."""
+        first = secrets.randbelow(1_000_000) if self.seed is None else self.seed
+        return [replace(self, seed=first + index, count=1) for index in range(self.count)]
+
+
+@dataclass(frozen=True)
+class Material:
+    """A finished material folder."""
+
+    folder: Path
+    maps: dict[str, Path]
+    preview: Path
+    seed: int
+    model: str
+    seconds: float
+    notes: tuple[str, ...]
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        maps = {name: Path(path) for name, path in data["maps"].items()}
+        folder, preview = Path(data["folder"]), Path(data["preview"])
+        return cls(folder, maps, preview, data["seed"], data["model"], data["seconds"], tuple(data["notes"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def json_line(message: Mapping[str, Any]) -> str:
+    """ASCII only, so that no console or pipe encoding can damage it."""
+    return json.dumps(message, default=fspath) + "\n"
+
+
+def one_line(text: str) -> str:
+    """`text` without line breaks or terminal control codes."""
+    return "".join(character if character.isprintable() else " " for character in text).strip()
+
+
+def quote(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def choice(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
+    if value not in allowed:
+        raise BadInput(f"The {name} cannot be {quote(value)}.", f"Choose from {', '.join(allowed)}.")
+    return value
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise BadInput(f"The {name} cannot be {quote(value)}.", "Give it as a string.")
+    if len(value) > MAX_TEXT:
+        raise BadInput(f"The {name} has {len(value):,} characters.", f"Shorten it to {MAX_TEXT:,} or fewer.")
+    if any("\ud800" <= character <= "\udfff" for character in value):
+        raise BadInput(f"The {name} is not valid Unicode.", "Type it again, in a terminal that is set to UTF-8.")
+    return value.strip() if one_line(value) else ""
+
+
+def _path(name: str, value: object) -> str | None:
+    if not isinstance(value, str | PathLike) or "\0" in str(value):
+        raise BadInput(f"The {name} cannot be {quote(value)}.", "Give the path of a file.")
+    return fspath(value) or None
+
+
+def _integer(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise BadInput(f"The {name} cannot be {quote(value)}.", f"Use a whole number from {low} to {high}.")
+    return int(value)
+
+
+def _number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not (low <= value <= high if isinstance(value, Real) else False):  # type: ignore[operator]
+        raise BadInput(f"The {name} cannot be {quote(value)}.", f"Use a number from {low} to {high}.")
+    return float(value)
+
+
+def _size(name: str, value: Any, low: int, high: int, step: int) -> Size:
+    """From 512, "512", "512x256" or (512, 256)."""
+    sides = value if isinstance(value, tuple | list) else [value]
+    if isinstance(value, str):
+        sides = [int(side) if side.strip().isdecimal() else side for side in value[:40].lower().split("x")]
+    allowed = range(low, high + 1, step)
+    if len(sides) not in (1, 2) or not all(isinstance(side, Integral) and int(side) in allowed for side in sides):
+        kind = "sides" if step == 1 else f"multiples of {step}"
+        raise BadInput(f"The {name} cannot be {quote(value)}.", f"Use N or WxH, with {kind} from {low} to {high}.")
+    if max(sides) > MAX_ASPECT * min(sides):
+        raise BadInput(f"The {name} {quote(value)} is too narrow.", f"Keep its sides within {MAX_ASPECT} to 1.")
+    return int(sides[0]), int(sides[-1])

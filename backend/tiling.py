@@ -1,0 +1,73 @@
+"""Operations on a torus. Tensors are (B, C, H, W), and `tile` names the axes that wrap."""
+
+import torch
+from torch import Tensor
+
+from .protocol import Size, Tile
+
+
+def memory_layout(device: torch.device) -> torch.memory_format:
+    """oneDNN and cuDNN convolve fastest with channels last. Metal keeps torch's default."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def wraps(tile: Tile) -> tuple[int, int]:
+    """1 for an axis that wraps and 0 for one that does not, in tensor order: y, x."""
+    return int("y" in tile), int("x" in tile)
+
+
+def wrap(x: Tensor, tile: Tile, before: int = 1, after: int = 1) -> Tensor:
+    """Extend the axes that tile around the torus. Unlike `F.pad`, this gives the layout that convolutions want."""
+    if tile == "none":
+        return x
+    batch, channels, height, width = x.shape
+    top, left = (before * on for on in wraps(tile))
+    bottom, right = (after * on for on in wraps(tile))
+    shape = batch, channels, top + height + bottom, left + width + right
+    padded = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_layout(x.device))
+    rows = slice(top, top + height)
+    padded[..., rows, left : left + width] = x
+    padded[..., rows, :left] = x[..., width - left :]
+    padded[..., rows, left + width :] = x[..., :right]
+    padded[..., :top, :] = padded[..., height : height + top, :]
+    padded[..., top + height :, :] = padded[..., top : top + bottom, :]
+    return padded
+
+
+def resize(x: Tensor, size: Size, tile: Tile) -> Tensor:
+    """Antialiased bicubic resampling."""
+    (width, height), (wrap_y, wrap_x) = size, wraps(tile)
+    if height != x.shape[-2]:
+        x = _resampling(x.shape[-2], height, bool(wrap_y)).to(x) @ x
+    if width != x.shape[-1]:
+        x = x @ _resampling(x.shape[-1], width, bool(wrap_x)).to(x).T
+    return x
+
+
+def _resampling(source: int, target: int, circular: bool) -> Tensor:
+    """The (target, source) matrix of Catmull-Rom weights along one axis."""
+    scale = source / target
+    offset = (torch.arange(target)[:, None] + 0.5) * scale - (torch.arange(source) + 0.5)
+    if circular:
+        offset = (offset + source / 2) % source - source / 2
+    d = (offset.abs() / max(scale, 1)).clamp(max=2)
+    weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def slope(height: Tensor) -> Tensor:
+    """Rise per pixel of a (B, 1, H, W) height field towards +X (right) and +Y (up), as two channels."""
+    return torch.cat([height.roll(-1, 3) - height.roll(1, 3), height.roll(1, 2) - height.roll(-1, 2)], 1) / 2
+
+
+def seam_ratio(x: Tensor, tile: Tile = "xy") -> float:
+    """The mean step across the wrap over the mean step at interior 8 px boundaries. Seamless is near 1.
+
+    Those boundaries are the fair comparison, because the wrap is also a boundary between latent cells.
+    """
+    across, inside = x.new_zeros(()), x.new_zeros(())
+    for rows, wrapped in zip((x, x.mT), wraps(tile), strict=True):
+        if wrapped:
+            across += (rows[..., 0, :] - rows[..., -1, :]).abs().mean()
+            inside += (rows[..., 8::8, :] - rows[..., 7:-1:8, :]).abs().mean()
+    return float(across / inside)

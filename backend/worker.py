@@ -1,0 +1,181 @@
+"""A warm process that takes jobs as JSON lines on stdin and answers on stdout. `docs/formats.md` has the messages."""
+
+import json
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING, Any, NoReturn
+
+from .errors import explain
+from .layout import PARTS, weights_file
+from .protocol import (
+    MAX_MESSAGE_BYTES,
+    PROTOCOL_VERSION,
+    VERSION,
+    BadInput,
+    Cancelled,
+    Failure,
+    Progress,
+    Request,
+    json_line,
+    quote,
+)
+
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
+
+EXIT_GRACE_SECONDS = 1
+OPTIONS = {
+    "generate": {"request": dict, "model": str, "device": str, "precision": str, "out": str, "weights": dict},
+    "download": {"model": str, "ddim": bool},
+    "cancel": {},
+}
+
+
+@dataclass
+class Job:
+    id: int
+    command: str
+    options: dict[str, Any]
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+class Worker:
+    def __init__(self, output: IO[bytes]) -> None:
+        self.output, self.output_lock = output, threading.Lock()
+        self.waiting: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.unfinished: dict[int, Job] = {}
+        self.pipeline: Pipeline | None = None
+        self.pipeline_key: object = None
+
+    def send(self, event: str, id: int | None, **fields: Any) -> None:
+        with self.output_lock:
+            self.output.write(json_line({"event": event, "id": id, **fields}).encode())
+            self.output.flush()
+
+    def listen(self, commands: IO[bytes]) -> NoReturn:
+        """Runs on its own thread, so that a cancel, or the parent's death, is noticed in the middle of a job."""
+        try:
+            while line := commands.readline(MAX_MESSAGE_BYTES + 1):
+                self._accept(line)
+                while line and not line.endswith(b"\n"):  # The rest of a line that was refused as too long.
+                    line = commands.readline(MAX_MESSAGE_BYTES)
+        finally:
+            for job in list(self.unfinished.values()):
+                job.cancelled.set()
+            deadline = time.monotonic() + EXIT_GRACE_SECONDS
+            while self.unfinished and time.monotonic() < deadline:
+                time.sleep(0.01)
+            os._exit(0)
+
+    def work(self) -> NoReturn:
+        while True:
+            job = self.waiting.get()
+            event, fields = self._run(job)
+            self.send(event, job.id, **fields)
+            del self.unfinished[job.id]
+
+    def _accept(self, line: bytes) -> None:
+        id = None
+        try:
+            message = _parse(line)
+            id = message.pop("id")
+            job = Job(id, message.pop("command"), {key: value for key, value in message.items() if value is not None})
+            _check_options(job)
+            if job.command == "cancel":
+                self.unfinished.get(job.id, job).cancelled.set()
+            elif self.unfinished.setdefault(job.id, job) is job:
+                self.waiting.put(job)
+            else:
+                id = None  # An error under that id would read as the end of the job that has it.
+                raise BadInput(f"The id {job.id} is in use.", "Give each job a new one.")
+        except Failure as failure:
+            self.send("error", id, **failure.to_json())
+
+    def _run(self, job: Job) -> tuple[str, dict[str, Any]]:
+        def progress(stage: str, fraction: float) -> None:
+            if job.cancelled.is_set():
+                raise Cancelled
+            self.send("progress", job.id, stage=stage, fraction=round(fraction, 4))
+
+        command: Callable[..., None] = self._generate if job.command == "generate" else self._download
+        try:
+            progress("Starting", 0)
+            command(job.id, progress, **job.options)
+        except Cancelled:
+            return "cancelled", {}
+        except Failure as failure:
+            return "error", failure.to_json()
+        except Exception as error:
+            traceback.print_exc()
+            self.pipeline = None  # It may be what is broken, or what fills the memory.
+            return "error", explain(error).to_json()
+        return "done", {}
+
+    def _generate(
+        self,
+        id: int,
+        progress: Progress,
+        request: dict[str, Any] | None = None,
+        out: str | None = None,
+        weights: dict[str, str] | None = None,
+        **settings: Any,
+    ) -> None:
+        checked = Request.from_json(request or {})
+        from .pipeline import Pipeline
+
+        fresh = Pipeline.load(**settings)
+        files = [fresh.model.folder / weights_file(part) for part in PARTS if fresh.model.has(part)]
+        key = fresh.device, settings.get("precision", "auto"), {file: file.stat().st_mtime_ns for file in files}
+        if self.pipeline is None or key != self.pipeline_key:
+            self.pipeline, self.pipeline_key = fresh, key
+        self.send("device", id, device=str(fresh.device))
+        for material in self.pipeline.stream(checked, out, progress, weights):
+            self.send("material", id, material=material.to_json())
+
+    def _download(self, id: int, progress: Progress, **options: Any) -> None:
+        from .download import download, offer
+
+        offered = offer(**options)
+        self.send("offer", id, text=str(offered))
+        download(offered, progress)
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    remedy = "Send one JSON object per line, with an integer id and a command."
+    if len(line) > MAX_MESSAGE_BYTES:
+        raise BadInput(f"A message is longer than {MAX_MESSAGE_BYTES:,} bytes.", remedy)
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise BadInput("A message is not JSON.", remedy) from error
+    if not isinstance(message, dict) or type(message.get("id")) is not int or type(message.get("command")) is not str:
+        raise BadInput("A message lacks its id or its command.", remedy)
+    return message
+
+
+def _check_options(job: Job) -> None:
+    if job.command not in OPTIONS:
+        raise BadInput(f"There is no command {quote(job.command)}.", f"Choose from {', '.join(OPTIONS)}.")
+    known = OPTIONS[job.command]
+    for name, value in job.options.items():
+        if type(value) is not known.get(name):
+            takes = ", ".join(f"{option} ({kind.__name__})" for option, kind in known.items()) or "no options"
+            raise BadInput(f"{job.command} cannot take {quote(value)} as {quote(name)}.", f"It takes {takes}.")
+
+
+def serve() -> NoReturn:
+    # The protocol moves to private descriptors: a library that prints, or reads stdin, then cannot disturb it.
+    commands, output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    worker = Worker(output)
+    worker.send("ready", None, protocol=PROTOCOL_VERSION, version=VERSION)
+    threading.Thread(target=worker.listen, args=[commands], daemon=True).start()
+    worker.work()
