@@ -15,8 +15,8 @@ from torch import Tensor
 from .devices import describe
 from .layout import PARTS
 from .maps import HEIGHT, NORMAL_XY, USED
-from .pipeline import STARTER_NOTE, Pipeline
-from .protocol import VERSION, Progress, Request
+from .pipeline import Pipeline
+from .protocol import STARTER_NOTE, VERSION, Progress, Request
 from .tiling import seam_ratio, slope
 
 # Irregular surfaces with clear relief: a straight joint that happened to lie on the wrap would pass for a seam.

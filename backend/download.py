@@ -76,7 +76,7 @@ def offer(model: str = "published", ddim: bool = False) -> Offer:
     needed = [SCHEDULER, PROCESSOR, *(f"{part}/{CONFIG}" for part in parts), *map(weights_file, parts)]
     if missing := [name for name in needed if name not in listed]:
         raise BadInput(f"{repository} has no {missing[0]}.", "Choose a model in the StableMaterials layout.")
-    licence = one_line(str(info.card_data and info.card_data.get("license") or "not stated"))
+    licence = one_line(str((info.card_data and info.card_data.get("license")) or "not stated"))
     files = [RemoteFile.of(listed[name]) for name in (*OPTIONAL, *needed) if name in listed]
     return Offer(repository, info.sha or "main", licence, files)
 

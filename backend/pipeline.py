@@ -24,6 +24,7 @@ from .preview import render_preview
 from .protocol import (
     MATERIAL_FORMAT,
     SAMPLE_SIZE_STEP,
+    STARTER_NOTE,
     VERSION,
     BadInput,
     Material,
@@ -40,7 +41,6 @@ from .tiling import resize
 DDIM_STEPS = 50
 BATCH_PIXELS = 8 * 512 * 512  # Per UNet call on a GPU. A CPU gains nothing from batches, and would show results later.
 DECODE_COST = 3  # In UNet steps, for the progress bar.
-STARTER_NOTE = "This is the small bundled starter model. For full quality, run `stablematerials download`."
 
 
 @dataclass(frozen=True)

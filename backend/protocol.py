@@ -36,6 +36,11 @@ SAMPLE_SIZE_STEP = 64
 MAX_IMAGE_PIXELS = 2**27
 MAX_MESSAGE_BYTES = 2**20
 
+STARTER_NOTE = (
+    "This is the small starter model. For full quality, download the published one: "
+    "`stablematerials download`, or Download in the add-on's panel."
+)
+
 
 class Failure(RuntimeError):
     """Something went wrong, and there is something that the user can do about it."""

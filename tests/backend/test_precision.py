@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from stablematerials import BadInput, Pipeline, devices
+from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
+from stablematerials.networks.tuning import tune
+from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.stage import is_sound
+
+CPU, FP16, BF16, FP32 = torch.device("cpu"), torch.float16, torch.bfloat16, torch.float32
+
+
+def height(model, precision, side=64):
+    pipeline = Pipeline.load(model, "cpu", precision)
+    (made,) = pipeline.generate("cobblestone", seed=1, sample_size=side)
+    return np.asarray(Image.open(made.maps["height"])), pipeline
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_height_has_thousands_of_levels_in_half_precision(precision):
+    half, pipeline = height("starter", precision, 128)
+    assert pipeline.vae.precision == pipeline.unets["lcm"].precision == precision
+    assert half.dtype == np.uint16 and len(np.unique(half)) > 3000
+    assert np.sqrt(np.mean((half / 65535 - height("starter", "fp32", 128)[0] / 65535) ** 2)) < 0.02
+
+
+@pytest.mark.parametrize(("part", "tensor"), [("vae", "decoder.conv_in.weight"), ("unet_lcm", "conv_in.weight")])
+def test_only_the_stage_that_overflows_reruns_wider(copy, part, tensor):
+    copy.change(part, lambda tensors: tensors[tensor].mul_(2e5))
+    half, pipeline = height(copy.folder, "fp16")
+    precisions = {stage.part: stage.precision for stage in (pipeline.vae, pipeline.unets["lcm"])}
+    assert precisions.pop(part) in ("bf16", "fp32")
+    assert list(precisions.values()) == ["fp16"]
+    assert np.abs(half / 65535 - height(copy.folder, "fp32")[0] / 65535).mean() < 0.02
+
+
+def test_constant_output_reruns_wider(copy):
+    def underflow(tensors):  # Zero in fp16, which leaves only the biases.
+        tensors["post_quant_conv.weight"].mul_(1e-8)
+        tensors["post_quant_conv.bias"].zero_()
+        tensors["decoder.conv_in.weight"].mul_(1e4)
+
+    copy.change("vae", underflow)
+    pipeline = Pipeline.load(copy.folder, "cpu", "fp16")
+    assert pipeline.decode(torch.randn(1, 18, 8, 8) * 1000, "xy").std((2, 3)).min() > 0.01
+    assert pipeline.vae.precision != "fp16"
+
+
+@pytest.mark.parametrize("value", [0, float("nan")])
+def test_a_result_that_is_bad_in_fp32_too_is_never_written(copy, home, value):
+    copy.change("vae", lambda tensors: tensors["decoder.conv_out.weight"].fill_(value))
+    with pytest.raises(BadInput, match="vae gives non-finite or constant values"):
+        height(copy.folder, "fp16")
+    assert not list((home / "materials").iterdir())
+
+
+def test_one_flat_map_is_sound_but_one_flat_material_in_a_batch_is_not():
+    batch = torch.randn(2, 9, 16, 16)
+    batch[:, 7] = -1
+    assert is_sound(batch)
+    batch[1, :, 1:-1, 1:-1] = 0.5
+    assert not is_sound(batch)
+
+
+@pytest.mark.parametrize(
+    ("device", "hardware", "precision", "expected"),
+    [
+        ("cpu", False, "auto", [FP32]),
+        ("cpu", True, "auto", [BF16, FP32]),
+        ("cpu", False, "fp16", [FP16, FP32]),
+        ("cuda", (7, 5), "auto", [FP16, FP32]),
+        ("cuda", (9, 0), "auto", [FP16, BF16, FP32]),
+        ("cuda", (9, 0), "bf16", [BF16, FP32]),
+        ("cuda", (9, 0), "fp32", [FP32]),
+        ("mps", None, "auto", [FP16, FP32]),
+        ("xpu", None, "auto", [FP16, FP32]),
+    ],
+)
+def test_the_precisions_for_each_device(monkeypatch, device, hardware, precision, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: hardware)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: hardware)
+    assert devices.precisions(torch.device(device), precision) == expected
+
+
+def test_the_networks_never_read_values_or_leave_their_device(pipeline):
+    """CUDA graphs need both. The meta device has no values, and refuses to mix with tensors on the CPU."""
+    meta = torch.device("meta")
+    unet = tune(pipeline.model.load("unet_lcm", UNet, UNetConfig), meta, FP16)
+    vae = tune(pipeline.model.load("vae", Autoencoder, AutoencoderConfig), meta, FP16)
+    latent, one, prompt = (torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)])
+    channels = vae.decode(unet(latent, one, prompt, one, "xy"), "xy")
+    assert (channels.device, channels.dtype, channels.shape) == (meta, FP32, (2, 9, 64, 64))
+    assert vae.encode(channels, "x").shape == latent.shape
