@@ -1,0 +1,29 @@
+"""StableMaterials: tileable PBR materials from a prompt or a picture. Scripts use `api`."""
+
+import bpy
+
+from . import api, command, session
+from .scene import controls
+from .ui import engine_operators, operators, panels, preferences, settings, thumbnails
+
+__all__ = ["api", "register", "unregister"]
+
+_MODULES = (session, controls, settings, thumbnails)
+_CLASSES = (preferences.Preferences, *operators.CLASSES, *engine_operators.CLASSES, *panels.CLASSES)
+_commands: list[object] = []
+
+
+def register() -> None:
+    for module in _MODULES:
+        module.register()
+    for cls in _CLASSES:
+        bpy.utils.register_class(cls)
+    _commands.append(bpy.utils.register_cli_command("stablematerials", command.main))
+
+
+def unregister() -> None:
+    bpy.utils.unregister_cli_command(_commands.pop())
+    for cls in reversed(_CLASSES):
+        bpy.utils.unregister_class(cls)
+    for module in reversed(_MODULES):
+        module.unregister()

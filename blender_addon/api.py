@@ -1,0 +1,126 @@
+"""For scripts. Every function blocks until it is done, and raises `Failure` or its subclass `BadInput`."""
+
+import math
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+import bpy
+
+from . import maintenance, session
+from .engine.environment import State
+from .engine.hardware import BUILDS
+from .library import Folder
+from .making import Picture, generation_job, regeneration_job
+from .protocol import BadInput, Failure, Material, choice, quote
+from .scene import materials, targets
+from .scene.materials import mark_as_asset
+from .scene.targets import Projection
+
+__all__ = ["BadInput", "Failure", "apply", "download", "generate", "mark_as_asset", "regenerate", "setup"]
+
+Objects = Iterable[bpy.types.Object | str] | None
+
+
+def generate(
+    prompt: str = "",
+    *,
+    image: Picture = None,
+    objects: Objects = None,
+    tile_size: float = 1.0,
+    projection: Projection = "auto",
+    model: str | PathLike[str] | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **options: Any,
+) -> bpy.types.Material:
+    """Make a material and put it on `objects`, by default the selection. `options` are the fields of a request.
+
+    With `count`, the first is applied and returned, and the others are left in their folders.
+    """
+    chosen, made = choose_targets(objects, tile_size, projection), list[Material]()
+    settings = worker_settings(model, device, precision, out)
+    generation_job({"text": prompt, **options}, image, made.append, **settings).run_here()
+    _announce(made[0])
+    return apply_to(Folder.read(made[0].folder), chosen, tile_size, projection)
+
+
+def apply(
+    folder: str | PathLike[str], objects: Objects = None, *, tile_size: float = 1.0, projection: Projection = "auto"
+) -> bpy.types.Material:
+    """Put the material of an existing folder on `objects`, by default the selection."""
+    chosen = choose_targets(objects, tile_size, projection)
+    return apply_to(Folder.read(_absolute(folder)), chosen, tile_size, projection)
+
+
+def regenerate(
+    material: bpy.types.Material, size: int | None = None, *, model: str | PathLike[str] | None = None
+) -> bpy.types.Material:
+    """Make a material's maps again from its recipe, at `size` on the long side. Its tweaks stay."""
+    regeneration_job(material, size, _announce, **worker_settings(model)).run_here()
+    return material
+
+
+def setup(*, repair: bool = False, torch: str | None = None) -> None:
+    """Build the engine, unless it is ready. `torch` is "auto", "nvidia" or "cpu"."""
+    if repair or session.current().environment.state() is not State.READY:
+        maintenance.install_job(repair, torch and choice("torch build", torch, BUILDS)).run_here()
+
+
+def download() -> None:
+    """Fetch, resume or repair the published model."""
+    maintenance.download_job().run_here()
+
+
+def worker_settings(
+    model: str | PathLike[str] | None,
+    device: str | None = None,
+    precision: str | None = None,
+    out: str | PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Paths are made absolute, since a warm worker does not follow Blender's working directory."""
+    if model and model not in ("starter", "published") and _absolute(model).is_dir():
+        model = _absolute(model)
+    return {"model": model, "device": device, "precision": precision, "out": out and _absolute(out)}
+
+
+def choose_targets(objects: Objects, tile_size: float, projection: Projection) -> list[targets.Target]:
+    choice("projection", projection, get_args(Projection))
+    if not isinstance(tile_size, int | float) or not 0.001 <= tile_size < math.inf:
+        raise BadInput(f"The tile size cannot be {quote(tile_size)}.", "Give a width in metres, of at least 0.001.")
+    if objects is None:
+        return targets.snapshot(targets.selection(bpy.context), projection)
+    found = []
+    for given in [objects] if isinstance(objects, str | bpy.types.Object) else objects:
+        obj = bpy.data.objects.get(given) if isinstance(given, str) else given
+        if not isinstance(obj, bpy.types.Object):
+            raise BadInput(f"There is no object {quote(given)}.", "Check its name.")
+        found.append(obj)
+    if found and not any(obj.type in targets.SURFACES for obj in found):
+        raise BadInput(f"{found[0].name} has no surface for a material.", "Choose a mesh, a curve or a text.")
+    return targets.snapshot(found, projection)
+
+
+def apply_to(
+    folder: Folder, chosen: list[targets.Target], tile_size: float, projection: Projection
+) -> bpy.types.Material:
+    applied = targets.apply(folder, chosen, tile_size)
+    if applied.skipped:
+        raise BadInput(" ".join(applied.skipped), f"Any other objects have the material, which is in {folder.path}")
+    if not chosen:
+        return materials.obtain(folder, None if projection == "triplanar" else 1.0, tile_size)
+    return applied.materials[0]
+
+
+def _absolute(path: str | PathLike[str]) -> Path:
+    return Path(bpy.path.abspath(str(path))).expanduser().absolute()
+
+
+def _announce(material: Material) -> None:
+    print(
+        f"StableMaterials: seed {material.seed}, model {material.model}, in {material.folder}",
+        *material.notes,
+        sep="\n",
+    )

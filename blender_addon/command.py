@@ -1,0 +1,112 @@
+"""`blender --command stablematerials ...`"""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import bpy
+
+from . import api, maintenance
+from .arguments import Parser, add_model_arguments, add_request_arguments, request_options
+from .engine.hardware import BUILDS
+from .jobs import Job
+from .library import Folder
+from .making import generation_job
+from .protocol import BadInput, Failure, Material, json_line
+from .scene.targets import Projection
+
+
+def generate(arguments: Namespace) -> None:
+    if (arguments.open or arguments.objects) and not arguments.save:
+        raise BadInput("The textured scene would be lost.", "Add --save with the name of a new .blend file.")
+    saved = _new_blend_file(arguments.save) if arguments.save else None
+    if arguments.open:
+        try:
+            bpy.ops.wm.open_mainfile(filepath=str(arguments.open.absolute()), load_ui=False, use_scripts=False)
+        except RuntimeError as error:
+            raise BadInput(f"Blender cannot open {arguments.open}.", "Give the path of a .blend file.") from error
+    placement = arguments.tile_size, arguments.projection
+    chosen, made = api.choose_targets(arguments.objects, *placement) if saved else [], list[Material]()
+
+    def receive(material: Material) -> None:
+        made.append(material)
+        print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
+
+    settings = api.worker_settings(arguments.model, arguments.device, arguments.precision, arguments.out)
+    _run(generation_job(request_options(arguments), arguments.image, receive, **settings))
+    print(f"Made with the model {made[0].model}.", *made[0].notes, sep="\n", file=sys.stderr)
+    if saved:
+        for index, material in enumerate(made):  # As assets, the candidates that no object uses are saved too.
+            api.mark_as_asset(api.apply_to(Folder.read(material.folder), [] if index else chosen, *placement))
+        try:
+            bpy.ops.wm.save_as_mainfile(filepath=str(saved))
+        except RuntimeError as error:
+            raise Failure(
+                f"Blender could not save {saved}.", "Check the disk. The material folders are safe."
+            ) from error
+
+
+def _new_blend_file(path: Path) -> Path:
+    path = path.absolute() if path.suffix == ".blend" else path.absolute().with_name(f"{path.name}.blend")
+    if path.exists():
+        raise BadInput(f"{path} exists already.", "Give --save the name of a new file.")
+    if not path.parent.is_dir():
+        raise BadInput(f"There is no folder {path.parent}.", "Create it, or save elsewhere.")
+    return path
+
+
+def _run(job: Job) -> None:
+    shown = None
+
+    def show(stage: str, fraction: float) -> None:
+        nonlocal shown
+        if shown != (shown := (stage, int(fraction * 10))):
+            print(f"{stage} {fraction:.0%}", file=sys.stderr, flush=True)
+
+    job.watch = show
+    job.run_here()
+    if job.outcome:
+        print(job.outcome, file=sys.stderr)
+
+
+def parser() -> Parser:
+    root = Parser(prog="blender --command stablematerials", description="Tileable PBR materials, headless.")
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, run: Callable[[Namespace], None]) -> Parser:
+        command = commands.add_parser(name, help=summary)
+        command.set_defaults(run=run)
+        return command
+
+    command = add("generate", "make materials, and optionally texture a scene", generate)
+    add_request_arguments(command)
+    add_model_arguments(command)
+    command.set_defaults(device=None, precision=None)
+    command.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
+    command.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
+    command.add_argument("--open", type=Path, metavar="FILE", help="the .blend file to start from")
+    command.add_argument("--objects", nargs="+", metavar="NAME", help="default: the objects selected in that file")
+    command.add_argument("--save", type=Path, metavar="FILE", help="a new .blend file for the result")
+    command.add_argument("--tile-size", type=float, default=1.0, metavar="METRES")
+    command.add_argument("--projection", default="auto", choices=get_args(Projection))
+
+    for name, summary in (("setup", "build or resume the engine"), ("repair", "build the engine afresh")):
+        command = add(name, summary, lambda given: _run(maintenance.install_job(given.repair, given.torch)))
+        command.add_argument("--torch", choices=BUILDS, help="which build of PyTorch (default: from the preferences)")
+        command.set_defaults(repair=name == "repair")
+    add("download", "fetch the published model", lambda given: _run(maintenance.download_job()))
+    command = add("remove", "delete the engine", lambda given: _run(maintenance.remove_job(given.model)))
+    command.add_argument("--model", action="store_true", help="delete the published model too")
+    return root
+
+
+def main(argv: list[str]) -> int:
+    try:
+        arguments = parser().parse_args(argv)
+        arguments.run(arguments)
+    except Failure as failure:
+        print(f"Error: {failure}", file=sys.stderr)
+        return failure.exit_status
+    return 0

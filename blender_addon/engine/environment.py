@@ -1,0 +1,77 @@
+"""Where the private environment lives, and what state it is in."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+
+class State(Enum):
+    MISSING = "missing"
+    UNFINISHED = "unfinished"
+    STALE = "stale"  # Complete, but for another version of the add-on, or on a Python that has gone.
+    READY = "ready"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What `build_addon.py` put in the zip for set-up."""
+
+    folder: Path
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return json.loads((self.folder / "bundle.json").read_bytes())
+
+
+@dataclass(frozen=True)
+class Environment:
+    root: Path
+    bundle: Bundle
+
+    @property
+    def venv(self) -> Path:
+        return self.root / "environment"
+
+    @property
+    def own_python(self) -> Path:
+        return self.venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    @property
+    def python(self) -> Path:
+        return Path(os.environ.get("STABLEMATERIALS_PYTHON") or self.own_python).expanduser().absolute()
+
+    @property
+    def marker(self) -> Path:
+        """Written last, after the self-test."""
+        return self.root / "complete.json"
+
+    @property
+    def is_external(self) -> bool:
+        return self.python != self.own_python
+
+    def record(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.marker.read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+    def has_python(self) -> bool:
+        """Whether the environment's interpreter, and the Python that it was built on, are both still there."""
+        try:
+            lines = (self.venv / "pyvenv.cfg").read_text(encoding="utf-8").splitlines()
+        except OSError:
+            return False
+        homes = [line.partition("=")[2].strip() for line in lines if line.startswith("home")]
+        return self.own_python.exists() and any(Path(home).is_dir() for home in homes)
+
+    def state(self) -> State:
+        if self.is_external:
+            return State.READY
+        if not (record := self.record()):
+            return State.UNFINISHED if self.root.exists() else State.MISSING
+        return State.READY if record.get("bundle") == self.bundle.facts["digest"] and self.has_python() else State.STALE

@@ -1,0 +1,53 @@
+"""Which build of torch suits this machine."""
+
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..protocol import Failure
+from .processes import spawn
+
+PYPI = "pypi"  # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
+BUILDS = ("auto", "nvidia", "cpu")
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    capability: float
+    driver: int
+
+
+def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:
+    """The first card, as its driver reports it."""
+    command = ["nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
+    try:
+        process = spawn(command, variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        capability, driver = process.communicate(timeout=20)[0].decode().splitlines()[0].split(",")
+        return Nvidia(float(capability), int(driver.split(".")[0]))
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        return None
+
+
+def torch_sources(platform: str, card: Nvidia | None, build: str = "auto") -> list[str]:
+    """Where to take torch from, best first. `platform` is `sys.platform`."""
+    if platform == "darwin":
+        return [PYPI]
+    if build == "cpu":
+        return [PYPI] if platform == "win32" else ["cpu", PYPI]
+    if card is None and build == "auto":
+        return ["auto", PYPI]  # uv looks for AMD and Intel cards. PyPI's build at least runs on any CPU.
+    # CUDA 13 needs Turing or later and driver 580. CUDA 12.6 covers Maxwell to Hopper from driver 528.
+    if card is None or (card.capability >= 7.5 and card.driver >= 580):
+        return ["cu130"] if platform == "win32" else [PYPI]
+    if card.capability < 5:
+        return torch_sources(platform, card, "cpu")
+    if card.capability >= 10 or card.driver < 528:
+        problem = f"NVIDIA driver {card.driver} is too old to run PyTorch on this card."
+        raise Failure(problem, "Update the driver to 580 or later, or choose the CPU build in the preferences.")
+    return ["cu126"]
+
+
+def gigabytes_needed(platform: str, source: str) -> int:
+    """Disk space for the environment, with room to unpack."""
+    small = source == "cpu" or (source == PYPI and platform != "linux")
+    return 2 if small else 8

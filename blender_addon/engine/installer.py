@@ -1,0 +1,259 @@
+"""Building the private environment with uv. Every step can be repeated, so running again resumes."""
+
+import json
+import queue
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..protocol import Cancelled, Failure, Progress
+from .client import POLL_SECONDS, Worker
+from .environment import Environment
+from .hardware import PYPI, find_nvidia, gigabytes_needed, torch_sources
+from .processes import spawn
+
+OWN_PYTHON = "3.13"
+ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
+
+
+class UvFailed(Failure):
+    pass
+
+
+@dataclass
+class Installer:
+    environment: Environment
+    variables: Mapping[str, str]
+    progress: Progress
+    cancelled: threading.Event
+    online: bool
+    build: str = "auto"
+
+    def install(self, repair: bool = False) -> str:
+        """Returns a sentence on the outcome."""
+        environment, previous = self.environment, self.environment.record()
+        offline_bundle = environment.bundle.facts.get("offline")
+        if not (self.online or offline_bundle or (previous and not repair)):
+            raise Failure("Set-up needs to download PyTorch, and Blender's online access is off.", ONLINE_REMEDY)
+        self.progress("Checking this machine", 0)
+        if offline_bundle:
+            if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
+                problem = f"This offline bundle is for Python {offline_bundle['python']}, and Blender has {ours}."
+                raise Failure(problem, f"Install the bundle for Python {ours}.")
+            sources = [offline_bundle["torch"]]
+        elif previous and not repair:
+            sources = [previous["torch"]]
+        else:
+            sources = torch_sources(sys.platform, find_nvidia(self.variables), self.build)
+        with self._exclusive():
+            if repair or not previous:
+                self._check_space(sources[0])
+            if repair:
+                self._delete()
+            try:
+                self._unpack_uv()
+                # Whatever happens from here on, the record must not say that the old version is whole.
+                if environment.marker.exists():
+                    environment.marker.write_text(json.dumps({**previous, "bundle": None}))
+                if not environment.has_python():
+                    self._create_venv()
+                source = self._install_packages(sources)
+                device = self.self_test("starter")
+                record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
+                environment.marker.write_text(json.dumps(record))
+            except OSError as error:
+                raise Failure(f"Set-up stopped ({error}).", "Check the disk, and run set-up again.") from error
+        fallback = " PyTorch's own index failed, so this is its general build." if source != sources[0] else ""
+        return f"Set-up is complete, and runs on {device}.{fallback}"
+
+    def remove(self) -> None:
+        if self.environment.root.exists():
+            with self._exclusive():
+                self._delete()
+
+    def self_test(self, model: str, python: Path | None = None) -> str:
+        """Make a small material, and return the device that did."""
+        self.progress("Testing", 0.95)
+        worker = Worker(self.variables, self.log)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
+            request = {"text": "stone wall", "sample_size": 128}
+            message = {"command": "generate", "request": request, "model": model, "out": out}
+            try:
+                worker.run(python or self.environment.own_python, message, lambda event: None, self.cancelled)
+            finally:
+                worker.stop()
+        return worker.device
+
+    def install_command(self, source: str) -> list[str | Path]:
+        bundle = self.environment.bundle
+        command: list[str | Path] = [
+            "pip",
+            "install",
+            "--python",
+            self.environment.own_python,
+            "--only-binary",
+            ":all:",
+        ]
+        # Relative, because uv splits these options' values at spaces.
+        command += ["--directory", bundle.folder, "--constraint", "pins.txt", "--reinstall-package", "stablematerials"]
+        if bundle.facts.get("offline"):
+            command += ["--offline", "--no-index", "--find-links", "wheels"]
+        elif source != PYPI:
+            command += ["--torch-backend", source]
+        return [*command, f"./{bundle.facts['wheel']}"]
+
+    @property
+    def log(self) -> Path:
+        return self.environment.root.with_name("setup.log")
+
+    @property
+    def _uv_path(self) -> Path:
+        return self.environment.root / self.environment.bundle.facts["uv"]
+
+    def _unpack_uv(self) -> None:
+        """Blender drops the run bit when it installs a zip, and its own folder may be read-only."""
+        self.environment.root.mkdir(exist_ok=True)
+        self._uv_path.unlink(missing_ok=True)
+        shutil.copyfile(self.environment.bundle.folder / self._uv_path.name, self._uv_path)
+        self._uv_path.chmod(0o755)
+
+    def _create_venv(self) -> None:
+        self.progress("Preparing Python", 0.02)
+        venv: list[str | Path] = ["venv", self.environment.venv, "--no-project", "--python"]
+        if self.environment.venv.exists():
+            shutil.rmtree(self.environment.venv)
+        if not self.environment.bundle.facts["offline"]:
+            with suppress(UvFailed):  # A Python of its own outlives Blender's, but Blender's will do.
+                self._uv(["python", "install", OWN_PYTHON, "--no-bin", "--no-registry"])
+                self._uv([*venv, OWN_PYTHON, "--managed-python"])
+                return
+        self._uv([*venv, sys.executable])
+
+    def _install_packages(self, sources: list[str]) -> str:
+        self.progress("Finding packages", 0.05)
+        for source in sources[:-1]:
+            with suppress(UvFailed):
+                self._uv(self.install_command(source))
+                return source
+        self._uv(self.install_command(sources[-1]))
+        return sources[-1]
+
+    def _uv(self, arguments: list[str | Path]) -> None:
+        root = self.environment.root
+        variables = {
+            "UV_SYSTEM_CERTS": "1",
+            **({"UV_INDEX_URL": index} if (index := self.variables.get("PIP_INDEX_URL")) else {}),
+            **self.variables,
+            # Beside the environment, which then hard-links its files instead of holding a second copy.
+            "UV_CACHE_DIR": str(root / "cache"),
+            "UV_PYTHON_INSTALL_DIR": str(root / "python"),
+            "NO_COLOR": "1",
+            **({} if self.online else {"UV_OFFLINE": "1"}),
+        }
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        meter, said = DownloadMeter(), []
+        with spawn([self._uv_path, *arguments], variables, cwd=root, **streams) as process, self.log.open("ab") as log:
+            try:
+                for line in self._lines(process):
+                    log.write(line)
+                    said.append(line.decode(errors="replace").strip())
+                    if meter.read(said[-1]):
+                        self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            reason = next((line for line in reversed(said) if line and not line.startswith("hint")), "no message")
+            remedy = "Check the connection and run set-up again: it resumes." if self.online else ONLINE_REMEDY
+            raise UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
+
+    def _lines(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+        lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+        def read() -> None:
+            with suppress(ValueError):  # The pipe is closed on cancelling.
+                for line in process.stdout or ():
+                    lines.put(line)
+            lines.put(b"")
+
+        threading.Thread(target=read, daemon=True).start()
+        while not self.cancelled.is_set():
+            with suppress(queue.Empty):
+                if not (line := lines.get(timeout=POLL_SECONDS)):
+                    return
+                yield line
+        raise Cancelled
+
+    def _check_space(self, source: str) -> None:
+        root = self.environment.root
+        fetched = sum(file.stat().st_size for file in (root / "cache").rglob("*") if file.is_file())
+        needed, free = gigabytes_needed(sys.platform, source), shutil.disk_usage(root.parent).free
+        if free + fetched < needed * 1e9:
+            problem = f"Set-up needs about {needed} GB, and {root.parent} has {free / 1e9:.1f} GB free."
+            raise Failure(problem, "Free some space, or set STABLEMATERIALS_HOME to a folder on another disk.")
+
+    def _delete(self) -> None:
+        self.progress("Removing the engine", 0)
+        try:
+            self.environment.marker.unlink(missing_ok=True)
+            if self.environment.root.exists():
+                shutil.rmtree(self.environment.root)
+        except OSError as error:
+            raise Failure(
+                f"The engine could not be removed ({error}).", "Close other Blenders, and try again."
+            ) from error
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """A lock that the system releases if Blender is killed."""
+        path = self.environment.root.with_name("setup.lock")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = path.open("ab")
+        except OSError as error:
+            remedy = "Set STABLEMATERIALS_HOME to a folder that you may write to."
+            raise Failure(f"Cannot write to {path.parent} ({error.strerror}).", remedy) from error
+        with lock:
+            try:
+                if sys.platform == "win32":
+                    import msvcrt
+
+                    msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+                else:
+                    import fcntl
+
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                raise Failure("Another Blender is setting up StableMaterials.", "Wait for it to finish.") from error
+            yield
+
+
+class DownloadMeter:
+    """Progress from the lines that uv prints for large files. It is only for display: uv's exit status decides."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, float] = {}
+        self.done = 0.0
+
+    def read(self, line: str) -> bool:
+        if started := re.fullmatch(r"Downloading (\S+).*\(([\d.]+)([KMG])iB\)", line):
+            self.sizes[started[1]] = float(started[2]) * 1024 ** (1 + "KMG".index(started[3]))
+        elif finished := re.match(r"Downloaded (\S+)", line):
+            self.done += self.sizes.get(finished[1], 0)
+        else:
+            return False
+        return bool(self.sizes)
+
+    @property
+    def fraction(self) -> float:
+        return min(1, self.done / sum(self.sizes.values()))
+
+    def __str__(self) -> str:
+        return f"Fetching {self.done / 1e9:.1f} of {sum(self.sizes.values()) / 1e9:.1f} GB"

@@ -1,0 +1,78 @@
+"""Work that runs on a thread, one job at a time, while its results are handed to the main thread. No `bpy`."""
+
+import queue
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .protocol import Cancelled, Failure, Material, Progress
+
+
+@dataclass(eq=False)
+class Job:
+    title: str
+    work: Callable[["Job"], None]  # Runs on the job's thread.
+    receive: Callable[[Material], None] = lambda material: None  # Runs on the main thread.
+    watch: Progress = lambda stage, fraction: None  # Runs on the job's thread.
+    stage: str = "Waiting"
+    fraction: float = 0
+    outcome: str = ""
+    failure: Failure | None = None
+    thread: threading.Thread | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    arrived: queue.SimpleQueue[Material] = field(default_factory=queue.SimpleQueue)
+
+    def progress(self, stage: str, fraction: float) -> None:
+        self.stage, self.fraction = stage, fraction
+        self.watch(stage, fraction)
+
+    def run_here(self) -> None:
+        """Block and raise. What was finished before a failure is still handed over."""
+        try:
+            self.work(self)
+        finally:
+            while not self.arrived.empty():
+                self.receive(self.arrived.get())
+
+    def guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Cancelled:
+            pass
+        except Failure as failure:
+            self.failure = failure
+        except Exception as error:
+            traceback.print_exc()
+            self.failure = Failure(f"Unexpected {type(error).__name__}: {error}.", "Please report it.")
+
+
+class Lane:
+    """A queue of jobs, moved along by calls to `advance` from the main thread."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+
+    def advance(self, deliver: bool) -> Job | None:
+        """Do one small thing, so that no call takes long. Returns a job that has just ended."""
+        if not self.jobs:
+            return None
+        job = self.jobs[0]
+        if job.thread is None:
+            job.thread = threading.Thread(target=job.guarded, args=[lambda: job.work(job)], daemon=True)
+            job.thread.start()
+        running = job.thread.is_alive()  # Read first: once it is False, nothing more can arrive.
+        if job.arrived.empty():
+            return None if running else self.jobs.pop(0)
+        if deliver:
+            job.guarded(lambda: job.receive(job.arrived.get()))
+        return None
+
+    def cancel(self, job: Job) -> None:
+        job.cancelled.set()
+        if job.thread is None:
+            self.jobs.remove(job)
+
+    def cancel_all(self) -> None:
+        for job in list(self.jobs):
+            self.cancel(job)

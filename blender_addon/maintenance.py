@@ -1,0 +1,106 @@
+"""The jobs that set up, repair and remove the engine, and that fetch the published model."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import bpy
+
+from . import home, session
+from .engine.client import Event, Worker
+from .engine.environment import State
+from .engine.installer import ONLINE_REMEDY, Installer, UvFailed
+from .jobs import Job
+from .protocol import Failure
+from .ui.preferences import preferences
+
+PUBLISHED_SIZE = "5.5 GB"
+PUBLISHED_LICENCE = "OpenRAIL"
+PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
+
+
+def installer_for(online: bool, build: str | None = None) -> Callable[[Job], Installer]:
+    """Reads Blender's settings now, since the job's thread may not."""
+    current, build = session.current(), build or preferences().torch_build
+    return lambda job: Installer(current.environment, current.variables, job.progress, job.cancelled, online, build)
+
+
+def install_job(repair: bool = False, build: str | None = None) -> Job:
+    installer, stop_worker = installer_for(bpy.app.online_access, build), _worker_stopper()
+
+    def work(job: Job) -> None:
+        stop_worker()
+        job.outcome = installer(job).install(repair)
+
+    return Job("Repair" if repair else "Set-up", work)
+
+
+def remove_job(models: bool = False) -> Job:
+    installer, stop_worker = installer_for(online=False), _worker_stopper()
+
+    def work(job: Job) -> None:
+        stop_worker()
+        installer(job).remove()
+        if models and (folder := home.download_folder(home.PUBLISHED_REPOSITORY)).exists():
+            (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+        job.outcome = "The engine has been removed. Your materials are untouched."
+
+    return Job("Remove", work)
+
+
+def download_job() -> Job:
+    if not bpy.app.online_access:
+        raise Failure("The model has to be downloaded, and Blender's online access is off.", ONLINE_REMEDY)
+    current, installer, python = session.current(), installer_for(online=False), engine_python()
+
+    def work(job: Job) -> None:
+        def on_event(event: Event) -> None:
+            if event["event"] == "progress":
+                job.progress(event["stage"], event["fraction"])
+            elif event["event"] == "offer":
+                print(event["text"])
+
+        worker = Worker(current.variables, current.worker.log)
+        try:
+            worker.run(python(job), {"command": "download"}, on_event, job.cancelled)
+        finally:
+            worker.stop()
+        device = installer(job).self_test("published", current.environment.python)
+        job.outcome = f"The published model is ready, and runs on {device}."
+
+    return Job("Published model", work)
+
+
+def engine_python() -> Callable[[Job], Path]:
+    """How a job gets a working interpreter. After an upgrade it is brought up to date first, with no download."""
+    environment, installer = session.current().environment, installer_for(online=False)
+    stop_worker = _worker_stopper(cancel=False)
+    if environment.state() in (State.MISSING, State.UNFINISHED):
+        remedy = "Press Set Up in its panel, or run `blender --online-mode --command stablematerials setup`."
+        raise Failure("StableMaterials is not set up yet.", remedy)
+
+    def python(job: Job) -> Path:
+        if environment.state() is State.STALE:
+            stop_worker()
+            try:
+                installer(job).install()
+            except UvFailed as error:
+                remedy = "Press Update in its panel, or run `blender --online-mode --command stablematerials setup`."
+                raise Failure("The engine needs an update that has to be downloaded.", remedy) from error
+        return environment.python
+
+    return python
+
+
+def _worker_stopper(cancel: bool = True) -> Callable[[], None]:
+    """Windows cannot replace the files of a running program."""
+    current = session.current()
+    if cancel:
+        current.making.cancel_all()
+
+    def stop() -> None:
+        if process := current.worker.stop():
+            process.wait()
+
+    return stop

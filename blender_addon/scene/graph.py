@@ -1,0 +1,79 @@
+"""Building shader node trees from expressions. Sockets go by name, since their indexes differ between versions."""
+
+from collections import defaultdict
+from typing import Any
+
+import bpy
+
+Socket = Any  # A node's output, or a constant.
+COLUMN_WIDTH = 240
+
+
+def socket(sockets: Any, name: str) -> Any:
+    """A Mix node has one socket of each name per data type, and only one of them enabled."""
+    return next(candidate for candidate in sockets if candidate.name == name and candidate.enabled)
+
+
+class Graph:
+    def __init__(self, tree: bpy.types.NodeTree) -> None:
+        self.tree = tree
+        self.pending: list[tuple[Any, Any]] = []
+
+    @classmethod
+    def group(cls, name: str, inputs: dict[str, str], outputs: dict[str, str]) -> tuple["Graph", Any]:
+        """A new node group, and the sockets of its inputs. The dicts map names to socket types."""
+        graph = cls(bpy.data.node_groups.new(name, "ShaderNodeTree"))
+        for direction, sockets in (("INPUT", inputs), ("OUTPUT", outputs)):
+            for label, kind in sockets.items():
+                graph.tree.interface.new_socket(label, in_out=direction, socket_type=f"NodeSocket{kind}")
+        return graph, graph.tree.nodes.new("NodeGroupInput").outputs
+
+    def add(self, kind: str, inputs: dict[str | int, Socket] | None = None, name: str = "", **settings: Any) -> Any:
+        node = self.tree.nodes.new(kind if kind.startswith("Node") else f"ShaderNode{kind}")
+        for setting, value in settings.items():
+            setattr(node, setting, value)
+        if name:
+            node.name = node.label = name
+        for key, value in (inputs or {}).items():
+            target = node.inputs[key] if isinstance(key, int) else socket(node.inputs, key)
+            if isinstance(value, bpy.types.NodeSocket):
+                self.pending.append((value, target))
+            else:
+                target.default_value = value
+        return node
+
+    def math(self, operation: str, *operands: Socket, clamp: bool = False) -> Socket:
+        return self.add("Math", dict(enumerate(operands)), operation=operation, use_clamp=clamp, hide=True).outputs[0]
+
+    def vector(self, operation: str, *operands: Socket, scale: Socket = None) -> Socket:
+        inputs: dict[str | int, Socket] = {**dict(enumerate(operands)), **({} if scale is None else {"Scale": scale})}
+        node = self.add("VectorMath", inputs, operation=operation, hide=True)
+        return node.outputs["Value" if operation in ("DOT_PRODUCT", "LENGTH") else "Vector"]
+
+    def mix(self, kind: str, factor: Socket, a: Socket, b: Socket, name: str = "", **settings: Any) -> Socket:
+        node = self.add("Mix", {"Factor": factor, "A": a, "B": b}, name, data_type=kind, **{"hide": True, **settings})
+        return socket(node.outputs, "Result")
+
+    def finish(self, outputs: dict[str, Socket] | None = None) -> bpy.types.NodeTree:
+        """Link everything, and lay the nodes out in columns by their distance from the output."""
+        if outputs:
+            self.add("NodeGroupOutput", {**outputs})
+        depth: dict[Any, int] = defaultdict(int)
+        for source, target in reversed(self.pending):  # A node's users were all added after it.
+            depth[source.node] = max(depth[source.node], depth[target.node] + 1)
+        columns = defaultdict(list)
+        for node in self.tree.nodes:
+            columns[depth[node]].append(node)
+        for column, nodes in columns.items():
+            top = sum(map(_height, nodes)) / 2
+            for node in nodes:
+                node.location, node.width, node.select = (-COLUMN_WIDTH * column, top), COLUMN_WIDTH - 60, False
+                top -= _height(node)
+        for source, target in self.pending:
+            self.tree.links.new(source, target)
+        return self.tree
+
+
+def _height(node: Any) -> int:
+    """An estimate: Blender measures a node only when it draws it."""
+    return 60 if node.hide else 380 if node.type in ("MAPPING", "BSDF_PRINCIPLED", "GROUP") else 240

@@ -1,0 +1,115 @@
+"""What the add-on keeps while Blender runs, and the timer that moves its jobs along."""
+
+import os
+import threading
+from pathlib import Path
+
+import bpy
+
+from . import home, library
+from .engine.client import Worker
+from .engine.environment import Bundle, Environment
+from .engine.processes import scrubbed
+from .jobs import Job, Lane
+
+TICK_SECONDS = 0.05
+# While one of these runs, changing the scene or the undo stack would corrupt the user's action.
+GESTURES = ("TRANSFORM_OT", "SCULPT_OT", "PAINT_OT", "MESH_OT", "GPENCIL_OT", "GREASE_PENCIL_OT", "UV_OT")
+
+
+class Session:
+    def __init__(self) -> None:
+        installation = Path(bpy.utils.resource_path("LOCAL"))  # Absent where a Linux distribution spreads Blender out.
+        self.variables = scrubbed(
+            os.environ, installation.parent if installation.is_absolute() and installation.is_dir() else None
+        )
+        self.environment = Environment(home.data_folder() / "engine", Bundle(Path(__file__).with_name("bundle")))
+        self.worker = Worker(self.variables, home.data_folder() / "worker.log")
+        # Two lanes, so that the starter keeps working during a long download.
+        self.making, self.setup = Lane(), Lane()
+        self.candidates: list[Path] = []
+        self.history: list[Path] = []
+        self.message, self.failed = "", False
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.setup.jobs, *self.making.jobs]
+
+    def submit(self, lane: Lane, job: Job) -> None:
+        lane.jobs.append(job)
+        self.say("")
+        if not bpy.app.timers.is_registered(tick):
+            bpy.app.timers.register(tick, persistent=True)
+
+    def say(self, message: str, failed: bool = False) -> None:
+        self.message, self.failed = message, failed
+
+    def load_history(self) -> None:
+        def scan() -> None:
+            self.history = library.history(home.materials_folder())
+
+        threading.Thread(target=scan, daemon=True).start()
+
+    def close(self) -> None:
+        self.making.cancel_all()
+        self.setup.cancel_all()
+        self.worker.stop()
+        for job in self.jobs:  # Long enough for a job to end its child process.
+            if job.thread:
+                job.thread.join(1)
+
+
+_current: Session | None = None
+
+
+def current() -> Session:
+    if _current is None:
+        raise RuntimeError("The StableMaterials add-on is not enabled. Enable it in Preferences > Add-ons.")
+    return _current
+
+
+def tick() -> float | None:
+    session, windows = current(), bpy.context.window_manager.windows
+    busy = bpy.app.is_job_running("RENDER") or any(
+        operator.bl_idname.startswith(GESTURES) for window in windows for operator in window.modal_operators
+    )
+    for lane in (session.setup, session.making):
+        if (ended := lane.advance(deliver=not busy)) and (ended.failure or ended.outcome):
+            session.say(str(ended.failure or ended.outcome), failed=bool(ended.failure))
+    for area in (area for window in windows for area in window.screen.areas):
+        for region in area.regions:
+            if area.type == "PREFERENCES" or (region.type == "UI" and area.type in ("VIEW_3D", "NODE_EDITOR")):
+                region.tag_redraw()
+    return TICK_SECONDS if session.jobs else None
+
+
+@bpy.app.handlers.persistent
+def _render_started(*_: object) -> None:
+    current().worker.set_rendering(True)
+
+
+@bpy.app.handlers.persistent
+def _render_ended(*_: object) -> None:
+    current().worker.set_rendering(False)
+
+
+HANDLERS = {"render_init": _render_started, "render_complete": _render_ended, "render_cancel": _render_ended}
+
+
+def register() -> None:
+    global _current
+    _current = Session()
+    if not bpy.app.background:
+        _current.load_history()
+    for event, handler in HANDLERS.items():
+        getattr(bpy.app.handlers, event).append(handler)
+
+
+def unregister() -> None:
+    global _current
+    for event, handler in HANDLERS.items():
+        getattr(bpy.app.handlers, event).remove(handler)
+    if bpy.app.timers.is_registered(tick):  # Blender hangs or crashes at exit if one is left.
+        bpy.app.timers.unregister(tick)
+    current().close()
+    _current = None

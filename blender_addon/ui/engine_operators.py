@@ -1,0 +1,62 @@
+"""Operators that set up, repair and remove the engine, and fetch the published model."""
+
+from typing import Any
+
+import bpy
+from bpy.props import BoolProperty
+
+from .. import maintenance, session
+from .base import Action, start
+
+
+class Maintenance(Action):
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return not session.current().setup.jobs
+
+
+class SetUp(Maintenance, bpy.types.Operator):
+    """Install what StableMaterials needs into a folder of its own. Blender itself is not changed"""
+
+    bl_idname, bl_label = "stablematerials.setup", "Set Up"
+
+    def act(self, context: Any) -> None:
+        start(session.current().setup, maintenance.install_job())
+
+
+class Repair(Maintenance, bpy.types.Operator):
+    """Delete the engine and install it afresh. Models and materials stay"""
+
+    bl_idname, bl_label = "stablematerials.repair", "Repair"
+
+    def invoke(self, context: Any, event: Any) -> set[str]:
+        message = "This installs the engine again. Models and materials stay."
+        return context.window_manager.invoke_confirm(self, event, message=message, confirm_text="Repair")
+
+    def act(self, context: Any) -> None:
+        start(session.current().setup, maintenance.install_job(repair=True))
+
+
+class Remove(Maintenance, bpy.types.Operator):
+    """Delete the engine to free disk space. Your materials stay"""
+
+    bl_idname, bl_label = "stablematerials.remove", "Remove"
+    __annotations__ = {"model": BoolProperty(name="Also delete the published model", options={"SKIP_SAVE"})}
+
+    def invoke(self, context: Any, event: Any) -> set[str]:
+        return context.window_manager.invoke_props_dialog(self, title="Remove the Engine?", confirm_text="Remove")
+
+    def act(self, context: Any) -> None:
+        start(session.current().setup, maintenance.remove_job(self.model))
+
+
+class Download(Maintenance, bpy.types.Operator):
+    """Fetch the published model from Hugging Face. An interrupted download continues, and a damaged one is repaired"""
+
+    bl_idname, bl_label = "stablematerials.download", "Download Model"
+
+    def act(self, context: Any) -> None:
+        start(session.current().setup, maintenance.download_job())
+
+
+CLASSES = (SetUp, Repair, Remove, Download)

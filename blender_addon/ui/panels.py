@@ -1,0 +1,194 @@
+"""The sidebar, the same in the 3D Viewport and the Shader Editor, and the preferences page."""
+
+import math
+from typing import Any
+
+import bpy
+
+from .. import home, session
+from ..engine.environment import State
+from ..protocol import BadInput
+from ..scene import controls, materials
+from . import widgets
+from .operators import active_material
+from .preferences import preferences
+
+HISTORY_PAGE = 12
+
+
+def is_usable() -> bool:
+    current = session.current()
+    engine_in_the_works = any(job.title != "Published model" for job in current.setup.jobs)
+    return current.environment.state() in (State.READY, State.STALE) and not engine_in_the_works
+
+
+class Main:
+    bl_label = "StableMaterials"
+    layout: Any
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return getattr(context.space_data, "tree_type", "ShaderNodeTree") == "ShaderNodeTree"
+
+    def draw(self, context: Any) -> None:
+        layout, settings, current = self.layout, context.scene.stablematerials, session.current()
+        state = current.environment.state()
+        if state is not State.READY and not current.jobs:
+            widgets.set_up(layout.box(), context, state)
+        if not is_usable():
+            widgets.status(layout, context)
+            return
+        layout.prop(settings, "prompt", text="", placeholder="Describe a material")
+        row = layout.split(factor=0.38, align=True)
+        row.scale_y = 1.4
+        row.prop(settings, "size", text="")
+        row.operator("stablematerials.generate", icon="IMAGE_DATA" if settings.use_image else "MATERIAL")
+        widgets.status(layout, context)
+        if current.candidates:
+            layout.label(text="Click one to apply it:")
+            widgets.gallery(layout, context, current.candidates)
+        if (home.default_model() if preferences().model == "auto" else preferences().model) == "starter":
+            box = layout.box()
+            box.label(text="Using the small starter model", icon="INFO")
+            if home.default_model() == "published":
+                box.prop(preferences(), "model", text="")
+            elif not current.setup.jobs:
+                widgets.model_offer(box, context)
+
+
+class Section:
+    bl_options = {"DEFAULT_CLOSED"}
+    layout: Any
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return is_usable()
+
+
+class ImagePrompt(Section):
+    bl_label = "Image Prompt"
+
+    def draw_header(self, context: Any) -> None:
+        self.layout.prop(context.scene.stablematerials, "use_image", text="")
+
+    def draw(self, context: Any) -> None:
+        layout, settings = self.layout, context.scene.stablematerials
+        layout.enabled = settings.use_image
+        row = layout.row(align=True)
+        row.template_ID(settings, "image", open="image.open")
+        row.operator("stablematerials.pick_image", text="", icon="EYEDROPPER")
+        if settings.image:
+            layout.template_icon(layout.icon(settings.image), scale=5)
+        if settings.prompt:
+            layout.prop(settings, "image_weight")
+
+
+class Options(Section):
+    bl_label = "Options"
+
+    def draw(self, context: Any) -> None:
+        layout, settings = self.layout, context.scene.stablematerials
+        layout.prop(settings, "negative", text="", placeholder="What to avoid")
+        layout.prop(settings, "count")
+        _optional(layout, settings, "use_seed", "seed")
+        _optional(layout, settings, "use_guidance", "guidance")
+        layout.prop(settings, "tile_size")
+        layout.use_property_split, layout.use_property_decorate = True, False
+        for name in ("projection", "steps", "tile"):
+            layout.prop(settings, name)
+
+
+class Adjust(Section):
+    bl_label = "Adjust Material"
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return active_material(context) is not None
+
+    def draw(self, context: Any) -> None:
+        layout, material = self.layout, context.object.active_material
+        try:
+            recipe = materials.recipe(material)
+            made = f"Seed {recipe.request.seed}, {max(recipe.request.size or [0])} px, model {recipe.model}"
+            widgets.paragraph(layout, context, f"{recipe.title[:80]}. {made}.")
+        except BadInput as error:
+            widgets.paragraph(layout, context, str(error), "ERROR")
+        if controls.is_intact(material):
+            live, column = material.stablematerials, layout.column(align=True)
+            for name in ("tile_size", "rotation", "roughness", "normal_strength", "break_repetition", "displacement"):
+                column.prop(live, name)
+            layout.row().prop(live, "tint")
+            _optional(layout, live, "override_metal", "metal")
+        else:
+            widgets.paragraph(layout, context, "Its nodes have changed, so adjust it in the Shader Editor.", "INFO")
+        column = layout.column(align=True)
+        column.operator("stablematerials.displace", icon="MOD_DISPLACE")
+        column.operator_menu_enum("stablematerials.regenerate", "size", icon="FILE_REFRESH")
+        column.operator("stablematerials.reuse_recipe", icon="COPYDOWN")
+        column.operator("stablematerials.mark_asset", icon="ASSET_MANAGER")
+
+
+class History(Section):
+    bl_label = "History"
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return bool(session.current().history)
+
+    def draw(self, context: Any) -> None:
+        layout, settings, history = self.layout, context.scene.stablematerials, session.current().history
+        pages = math.ceil(len(history) / HISTORY_PAGE)
+        first = (min(settings.history_page, pages) - 1) * HISTORY_PAGE
+        widgets.gallery(layout, context, history[first : first + HISTORY_PAGE])
+        row = layout.row(align=True)
+        if pages > 1:
+            row.prop(settings, "history_page", text=f"Page (of {pages})")
+        row.operator("wm.path_open", text="Folder", icon="FILE_FOLDER").filepath = str(home.materials_folder())
+
+
+def _optional(layout: Any, owner: Any, switch: str, value: str) -> None:
+    row = layout.row(align=True)
+    row.prop(owner, switch, text="")
+    field = row.row(align=True)
+    field.enabled = getattr(owner, switch)
+    field.prop(owner, value)
+
+
+def draw_preferences(chosen: Any, context: Any) -> None:
+    layout, current = chosen.layout, session.current()
+    environment, state, box = current.environment, current.environment.state(), layout.box()
+    if environment.is_external:
+        box.label(text="The engine is the one that STABLEMATERIALS_PYTHON names.", icon="INFO")
+    elif state is State.READY:
+        device = environment.record()["device"]
+        box.label(text=f"Ready, on {device}. Press N in the 3D Viewport and open StableMaterials.", icon="CHECKMARK")
+    elif not current.jobs:
+        widgets.set_up(box, context, state)
+    widgets.status(box, context)
+    if is_usable() and home.default_model() == "starter" and not current.setup.jobs:
+        widgets.model_offer(layout.box(), context)
+    row = layout.row()
+    if state is not State.MISSING and not environment.is_external:
+        row.operator("stablematerials.repair", icon="FILE_REFRESH")
+        row.operator("stablematerials.remove", icon="TRASH")
+    if is_usable() and home.default_model() == "published":
+        row.operator("stablematerials.download", text="Check Model", icon="IMPORT")
+    if home.data_folder().exists():
+        row.operator("wm.path_open", text="Data Folder", icon="FILE_FOLDER").filepath = str(home.data_folder())
+    column = layout.column()
+    column.use_property_split = True
+    for name in ("model", *["model_folder"] * (chosen.model == "folder"), "device", "precision", "torch_build"):
+        column.prop(chosen, name)
+    column.prop(chosen, "idle_minutes", text="Unload After (min)")
+
+
+def _panels(space: str) -> list[type]:
+    def panel(mixin: type, **more: str) -> type:
+        where = {"bl_space_type": space, "bl_region_type": "UI", "bl_category": "StableMaterials"}
+        return type(f"STABLEMATERIALS_PT_{space}_{mixin.__name__}", (mixin, bpy.types.Panel), where | more)
+
+    main = panel(Main)
+    return [main, *(panel(section, bl_parent_id=main.__name__) for section in (ImagePrompt, Options, Adjust, History))]
+
+
+CLASSES = (*_panels("VIEW_3D"), *_panels("NODE_EDITOR"))

@@ -1,0 +1,70 @@
+"""Choices that belong to this machine. They are kept out of .blend files, which may come from anyone."""
+
+from typing import Any
+
+import bpy
+from bpy.props import EnumProperty, FloatProperty, StringProperty
+
+from ..protocol import BadInput
+
+ADDON = __name__.removesuffix(".ui.preferences")
+
+
+class Preferences(bpy.types.AddonPreferences):
+    bl_idname = ADDON
+    __annotations__ = {
+        "model": EnumProperty(
+            name="Model",
+            items=[
+                ("auto", "Best Available", "The published model once it is downloaded, and until then the starter"),
+                ("published", "Published", "The full StableMaterials model"),
+                ("starter", "Starter", "The small model that comes with the add-on: quick, but modest"),
+                ("folder", "Folder", "A model of your own, in the published layout"),
+            ],
+        ),
+        "model_folder": StringProperty(name="Model Folder", subtype="DIR_PATH"),
+        "device": EnumProperty(
+            name="Device",
+            items=[
+                ("auto", "Automatic", "The graphics card, if it can be used"),
+                ("cpu", "CPU", "Leave the card free"),
+            ],
+        ),
+        "precision": EnumProperty(
+            name="Precision",
+            items=[
+                ("auto", "Automatic", "Half precision where the device is fast at it"),
+                ("fp32", "Full", "Slower, and takes twice the memory"),
+            ],
+        ),
+        "torch_build": EnumProperty(
+            name="PyTorch Build",
+            description="What Set Up and Repair install",
+            items=[
+                ("auto", "Match This Machine", "Look for a graphics card"),
+                ("nvidia", "NVIDIA", "For an NVIDIA card, even if none is found now"),
+                ("cpu", "CPU Only", "The smallest download"),
+            ],
+        ),
+        "idle_minutes": FloatProperty(
+            name="Free Memory After",
+            description="Minutes without a job, after which the model is unloaded",
+            **{"default": 10, "min": 0, "max": 1440, "precision": 0, "step": 100},
+        ),
+    }
+
+    def model_name(self) -> str | None:
+        if self.model != "folder":
+            return None if self.model == "auto" else self.model
+        if not self.model_folder:
+            raise BadInput("No model folder is chosen.", "Choose one in the add-on's preferences.")
+        return bpy.path.abspath(self.model_folder)
+
+    def draw(self, context: Any) -> None:
+        from .panels import draw_preferences  # The panels read the preferences, so they cannot be imported first.
+
+        draw_preferences(self, context)
+
+
+def preferences() -> Preferences:
+    return bpy.context.preferences.addons[ADDON].preferences

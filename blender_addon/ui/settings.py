@@ -1,0 +1,95 @@
+"""The panel's fields. They are saved with the scene."""
+
+from typing import Any
+
+import bpy
+from bpy.props import BoolProperty, EnumProperty, FloatProperty, IntProperty, PointerProperty, StringProperty
+
+from ..protocol import MAX_COUNT, MAX_GUIDANCE, MAX_SEED, STEP_PRESETS, BadInput
+from ..scene.prompt_image import default_image
+
+SIZES = [(str(side), f"{side} px", "", side) for side in (256, 512, 1024, 2048, 4096)]
+
+
+def _pick_default_image(settings: Any, context: Any) -> None:
+    if settings.use_image and not settings.image:
+        settings.image = default_image(context)
+
+
+class Settings(bpy.types.PropertyGroup):
+    __annotations__ = {
+        "prompt": StringProperty(name="Prompt", description="The material in a few words", options={"TEXTEDIT_UPDATE"}),
+        "size": EnumProperty(name="Size", description="Width and height of the maps", items=SIZES, default="512"),
+        "use_image": BoolProperty(
+            name="Use Image", description="Make a material like a picture", update=_pick_default_image
+        ),
+        "image": PointerProperty(name="Image", type=bpy.types.Image),
+        "image_weight": FloatProperty(
+            name="Image Weight",
+            description="The picture's share, when there is a prompt too",
+            **{"subtype": "FACTOR", "default": 0.5, "min": 0, "max": 1},
+        ),
+        "negative": StringProperty(name="Avoid", description="What the material should not look like"),
+        "count": IntProperty(
+            name="Candidates",
+            description="How many materials to make and choose from",
+            **{"default": 4, "min": 1, "max": MAX_COUNT, "soft_max": 12},
+        ),
+        "use_seed": BoolProperty(name="Fixed Seed", description="Get the same materials every time"),
+        "seed": IntProperty(name="Seed", description="The first candidate's seed", min=0, max=MAX_SEED - MAX_COUNT),
+        "steps": EnumProperty(
+            name="Steps",
+            description="More steps take longer, and often give stronger relief",
+            items=[
+                ("0", "Model's Default", "", 0),
+                *((str(steps), f"{steps} Steps", "", steps) for steps in STEP_PRESETS),
+            ],
+        ),
+        "use_guidance": BoolProperty(name="Custom Guidance", description="Override the model's own guidance"),
+        "guidance": FloatProperty(
+            name="Guidance", description="How closely to follow the prompt", default=4, min=1, max=MAX_GUIDANCE
+        ),
+        "tile": EnumProperty(
+            name="Tiling",
+            description="The directions in which the material repeats without a seam",
+            items=[("xy", "Both Ways", ""), ("x", "Across", ""), ("y", "Up and Down", ""), ("none", "None", "")],
+        ),
+        "tile_size": FloatProperty(
+            name="Tile Size (m)", description="Width of one repeat on new materials", default=1, min=0.001, soft_max=20
+        ),
+        "projection": EnumProperty(
+            name="Mapping",
+            items=[
+                ("auto", "Automatic", "UVs where an object has them, and otherwise triplanar"),
+                ("uv", "UV", "The object's UV map"),
+                ("triplanar", "Triplanar", "Project from three sides, ignoring UVs"),
+            ],
+        ),
+        "history_page": IntProperty(name="Page", default=1, min=1),
+    }
+
+    def request_options(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("negative", "image_weight", "size", "count", "tile")},
+            "text": self.prompt,
+            "seed": self.seed if self.use_seed else None,
+            "steps": int(self.steps) or None,
+            "guidance": round(self.guidance, 3) if self.use_guidance else None,
+        }
+
+    def prompt_image(self, context: Any) -> bpy.types.Image | None:
+        if not self.use_image:
+            return None
+        if image := self.image or default_image(context):
+            return image
+        raise BadInput("No image is chosen.", "Choose one under Image Prompt, or switch that off.")
+
+
+def register() -> None:
+    bpy.utils.register_class(Settings)
+    bpy.types.Scene.stablematerials = PointerProperty(type=Settings)
+
+
+def unregister() -> None:
+    del bpy.types.Scene.stablematerials
+    bpy.utils.unregister_class(Settings)

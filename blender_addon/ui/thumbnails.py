@@ -1,0 +1,21 @@
+"""Icons of material folders. Blender decodes each in the background when it is first drawn."""
+
+from pathlib import Path
+from typing import Any
+
+import bpy.utils.previews
+
+_collections: list[Any] = []
+
+
+def icon(folder: Path) -> int:
+    icons, key = _collections[0], str(folder)
+    return (icons[key] if key in icons else icons.load(key, str(folder / "preview.png"), "IMAGE")).icon_id
+
+
+def register() -> None:
+    _collections.append(bpy.utils.previews.new())
+
+
+def unregister() -> None:
+    bpy.utils.previews.remove(_collections.pop())

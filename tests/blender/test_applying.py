@@ -1,0 +1,163 @@
+import importlib
+import json
+
+import bmesh
+import bpy
+import numpy as np
+import pytest
+from blender_helpers import PACKAGE, add, make_folder
+
+
+@pytest.fixture
+def targets():
+    return importlib.import_module(f"{PACKAGE}.scene.targets")
+
+
+@pytest.fixture
+def read():
+    return importlib.import_module(f"{PACKAGE}.library").Folder.read
+
+
+def slots(obj):
+    return [slot.material for slot in obj.material_slots]
+
+
+def face_materials(obj):
+    return [slots(obj)[face.material_index] for face in obj.data.polygons]
+
+
+def select_faces(obj, *indexes):
+    bpy.ops.object.mode_set(mode="EDIT")
+    bpy.ops.mesh.select_mode(type="FACE")
+    bpy.ops.mesh.select_all(action="DESELECT")
+    mesh = bmesh.from_edit_mesh(obj.data)
+    for face in mesh.faces:
+        face.select_set(face.index in indexes)
+    bmesh.update_edit_mesh(obj.data)
+
+
+def test_every_selected_surface_gets_it_and_other_slots_stay(api, folder):
+    unselected, plain, slotted = add(), add(uv=False), add()
+    first, second, third = (bpy.data.materials.new(name) for name in "abc")
+    for material in (first, second, third):
+        slotted.data.materials.append(material)
+    slotted.active_material_index = 1
+    bpy.ops.object.text_add()
+    text = bpy.context.object
+    bpy.ops.object.light_add()
+    bpy.ops.object.select_all(action="SELECT")
+    unselected.select_set(False)
+    bpy.context.view_layer.objects.active = slotted
+    material = api.apply(folder)
+    assert slots(slotted) == [first, material, third] and not slots(unselected)
+    assert slots(plain) == slots(text) and slots(plain)[0].node_tree.nodes["Mapping"].type == "GROUP"
+    assert len(bpy.data.images) == 6
+
+
+def test_applying_again_reuses_the_material_with_its_tweaks(api, folder):
+    add()
+    api.apply(folder).stablematerials.roughness = 0.5
+    add()
+    assert api.apply(folder).stablematerials.roughness == 0.5 and len(bpy.data.materials) == 1
+
+
+def test_an_unselected_linked_duplicate_stays_as_it_was(api, folder):
+    original, old = add(), bpy.data.materials.new("Old")
+    original.data.materials.append(old)
+    bpy.ops.object.duplicate(linked=True)
+    duplicate = bpy.context.object
+    material = api.apply(folder)
+    assert (slots(original), slots(duplicate)) == ([old], [material]) and original.data == duplicate.data
+
+
+def test_data_from_a_library(api, folder, tmp_path):
+    add().name = "Linked"
+    add().data.materials.append(bpy.data.materials.new("Theirs"))
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "library.blend"))
+    bpy.ops.wm.read_homefile(use_empty=True)
+    with bpy.data.libraries.load(str(tmp_path / "library.blend"), link=True) as (source, target):
+        target.objects, target.meshes = ["Linked"], source.meshes
+    local = [bpy.data.objects.new(f"Local {index}", mesh) for index, mesh in enumerate(target.meshes)]
+    for obj in (*local, *target.objects):
+        bpy.context.scene.collection.objects.link(obj)
+    with pytest.raises(api.BadInput, match="Linked is linked from a library"):
+        api.apply(folder, [*target.objects, *local])
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert all("stablematerials_recipe" in bpy.data.objects[f"Local {index}"].active_material for index in (0, 1))
+    assert not slots(bpy.data.objects["Linked"])
+
+
+@pytest.mark.parametrize("had_material", [False, True])
+@pytest.mark.parametrize("leaves_edit_mode", [False, True])
+def test_the_faces_selected_at_the_start(targets, read, folder, had_material, leaves_edit_mode):
+    cube, old = add("cube"), bpy.data.materials.new("Old") if had_material else None
+    if old:
+        cube.data.materials.append(old)
+    select_faces(cube, 1, 4)
+    chosen = targets.snapshot(targets.selection(bpy.context))
+    select_faces(cube, 0)
+    if leaves_edit_mode:
+        bpy.ops.object.mode_set(mode="OBJECT")
+    (material,) = targets.apply(read(folder), chosen, 1).materials
+    bpy.ops.object.mode_set(mode="OBJECT")
+    assert face_materials(cube) == [old, material, old, old, material, old]
+    assert material.node_tree.nodes["Mapping"].type == "MAPPING"
+
+
+def test_faces_that_have_changed_are_left_alone(targets, read, folder):
+    cube = add("cube")
+    select_faces(cube, 1)
+    chosen = targets.snapshot([cube])
+    bpy.ops.mesh.subdivide()
+    applied = targets.apply(read(folder), chosen, 1)
+    assert "other faces now" in applied.skipped[0] and not slots(cube)
+
+
+def test_an_objects_other_material_keeps_its_tile_size(api, folder, tmp_path):
+    reference, cube = add(), add("cube")
+    api.apply(folder, [reference, cube])
+    factors = dict(cube.items())
+    select_faces(cube, 1)
+    api.apply(make_folder(tmp_path / "second", text="Second"))
+    assert dict(cube.items()) == factors != {}
+
+
+def test_uvs_with_no_area_count_as_none(api, folder):
+    plane = add()
+    plane.data.uv_layers[0].data.foreach_set("uv", np.zeros(8))
+    assert api.apply(folder).node_tree.nodes["Mapping"].type == "GROUP"
+
+
+def test_mark_as_asset(api, folder):
+    add()
+    material = api.apply(folder)
+    bpy.ops.stablematerials.mark_asset()
+    assert {tag.name for tag in material.asset_data.tags} == {
+        "known",
+        "test",
+        "tiles",
+        "clay",
+        "StableMaterials",
+        "PBR",
+    }
+    assert material.preview.image_size[:] == (32, 32) and material.preview.is_image_custom
+    assert material.preview.image_pixels_float[:3] == pytest.approx(np.array([200, 100, 50]) / 255, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        (lambda record: record["maps"].update(normal="../outside.png"), "has no file"),
+        (lambda record: record["maps"].pop("height"), "has no file"),
+        (lambda record: record.update(format=2), "newer StableMaterials"),
+        (lambda record: record.pop("model"), "damaged"),
+    ],
+)
+def test_a_folder_that_cannot_be_trusted(api, folder, change, phrase):
+    (folder.parent / "outside.png").write_bytes((folder / "preview.png").read_bytes())
+    change(record := json.loads((folder / "material.json").read_text()))
+    (folder / "material.json").write_text(json.dumps(record))
+    with pytest.raises(api.BadInput, match=phrase):
+        api.apply(folder)
+    assert not bpy.data.images

@@ -1,0 +1,130 @@
+"""Through a real worker and the starter."""
+
+import json
+from pathlib import Path
+
+import bpy
+import numpy as np
+import pytest
+from blender_helpers import add, images_of, other_blender, render
+from PIL import Image
+
+ROOT = Path(__file__).parents[2]
+QUICK = {"sample_size": 64, "seed": 1}
+
+
+def recipe(material):
+    return json.loads(material["stablematerials_recipe"])
+
+
+def light():
+    bpy.ops.object.light_add(type="SUN", rotation=(0.6, 0, 0))
+    bpy.context.object.data.energy = 3
+
+
+def test_the_operator_textures_from_text_and_from_an_image_and_cycles_renders_it():
+    light()
+    plane = add()
+    bare = render()
+    assert bpy.ops.stablematerials.generate(prompt="green grass", seed=3, size=256) == {"FINISHED"}
+    assert {image.size[:] for image in images_of(plane.active_material).values()} == {(256, 256)}
+    grass = render()
+    bpy.ops.stablematerials.generate(image=str(ROOT / "tests/standin/prompt.png"), seed=3)
+    assert recipe(plane.active_material)["request"]["text"] == ""
+    bricks = render()
+    assert len(plane.material_slots) == 1
+    assert bare.std() < 0.02 and grass.mean((0, 1)).argmax() == 1 and bricks.mean((0, 1)).argmax() == 0
+    assert min(picture.std((0, 1)).max() / picture.mean() for picture in (grass, bricks)) > 0.05
+
+
+def test_the_operator_without_arguments_reads_the_panel():
+    plane, settings = add(), bpy.context.scene.stablematerials
+    settings.prompt, settings.count, settings.use_seed, settings.seed, settings.tile_size = "sand", 1, True, 9, 3
+    bpy.ops.stablematerials.generate(size=64)
+    request = recipe(plane.active_material)["request"]
+    assert (request["text"], request["seed"], request["size"]) == ("sand", 9, [64, 64])
+    assert plane.active_material.stablematerials.tile_size == pytest.approx(3)
+
+
+def test_the_api_returns_the_material_and_names_the_model(api, capsys):
+    chosen, selected = add(), add()
+    material = api.generate("sand", objects=[chosen], **QUICK)
+    assert chosen.active_material == material and selected.active_material is None
+    assert "model starter" in (said := capsys.readouterr().out) and "stablematerials download" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"prompt": " "}, "prompt is empty"),
+        ({"image": "nowhere.png"}, "no image named"),
+        ({"image": __file__}, "not an image"),
+        ({"prompt": "a", "size": 7}, "size cannot be"),
+    ],
+)
+def test_bad_input_raises_and_changes_nothing(api, options, phrase):
+    plane = add()
+    with pytest.raises(RuntimeError, match=phrase):
+        bpy.ops.stablematerials.generate(**options)
+    with pytest.raises(api.BadInput, match=phrase):
+        api.generate(**options)
+    assert not plane.material_slots and not bpy.data.materials and not bpy.data.images
+
+
+def test_regenerating_keeps_tweaks_and_needs_neither_the_folder_nor_the_picture(api, tmp_path):
+    plane, picture = add(), bpy.data.images.new("Picture", 64, 64)
+    picture.generated_type = "COLOR_GRID"
+    material = api.generate("tiles", image=picture, out=tmp_path / "out", **QUICK)
+    material.stablematerials.rotation, twin = 0.5, material.copy()
+    before = images_of(material)["basecolor"].packed_file.data
+    bpy.data.images.remove(picture)
+    (tmp_path / "out").rename(tmp_path / "gone")
+    assert images_of(api.regenerate(material))["basecolor"].packed_file.data == before
+    bpy.ops.stablematerials.regenerate(size="256")
+    assert plane.active_material == material and material.stablematerials.rotation == pytest.approx(0.5)
+
+    def sizes(tree):
+        own = {node.image.size[0] for node in tree.nodes if node.type == "TEX_IMAGE"}
+        return own.union(*(sizes(node.node_tree) for node in tree.nodes if node.type == "GROUP"))
+
+    assert (sizes(material.node_tree), sizes(twin.node_tree)) == ({256}, {64})
+    bpy.ops.stablematerials.reuse_recipe()
+    settings = bpy.context.scene.stablematerials
+    assert (settings.prompt, settings.seed, settings.use_image) == ("tiles", 1, True)
+
+
+def test_a_recipe_is_refused_by_other_weights_and_names_no_path(api):
+    material = api.generate("sand", **QUICK)
+    stored = recipe(material)
+    stored["model"] = {"name": "/some/folder", "weights": {"vae": "other"}}
+    material["stablematerials_recipe"] = json.dumps(stored)
+    with pytest.raises(api.BadInput, match="other weights than those of the model starter"):
+        api.regenerate(material)
+
+
+def test_the_command_textures_a_scene_and_sets_the_exit_status(addon, tmp_path, capsys):
+    add().name = "Wall"
+    add().name = "Other"
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "in.blend"))
+    scene = ["--open", str(tmp_path / "in.blend"), "--objects", "Wall", "--save", str(tmp_path / "out.blend")]
+    arguments = ["generate", "sand", "--count", "2", "--sample-size", "64", "--json", *scene]
+    assert addon.command.main(arguments) == 0
+    assert len([json.loads(line) for line in capsys.readouterr().out.splitlines() if line.startswith("{")]) == 2
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "out.blend"))
+    assert bpy.data.objects["Wall"].active_material and not bpy.data.objects["Other"].active_material
+    assert len([material for material in bpy.data.materials if material.asset_data]) == 2
+    for refused in (arguments, ["generate"], ["generate", "a", "--objects", "Wall"], ["dance"]):
+        assert addon.command.main(refused) == 2
+    assert addon.command.main(["download"]) == 1
+    assert "online access is off" in capsys.readouterr().err
+
+
+def test_the_example(tmp_path):
+    script = """
+        import runpy
+        enable()
+        bpy.app.handlers.render_init.append(bpy.app.handlers.persistent(lambda scene: setattr(scene.render, "resolution_percentage", 10)))
+        runpy.run_path(sys.argv[1])
+    """
+    other_blender(script, ROOT / "examples/texture_scene.py", "--", tmp_path / "render.png")
+    assert np.asarray(Image.open(tmp_path / "render.png").convert("L")).std() > 10

@@ -1,0 +1,245 @@
+"""Set-up with the zip's own uv, against a package index on loopback whose packages are tiny stand-ins."""
+
+import importlib
+import json
+import os
+import shutil
+import sys
+import threading
+import zipfile
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from blender_helpers import PACKAGE
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="elsewhere the NVIDIA build is not on the package index"
+)
+
+WORKER = """
+import json, sys, torch
+print(json.dumps({"event": "ready", "protocol": 1}), flush=True)
+for line in sys.stdin:
+    id = json.loads(line)["id"]
+    print(json.dumps({"event": "device", "id": id, "device": torch.DEVICE}))
+    print(json.dumps({"event": "done", "id": id}), flush=True)
+"""
+
+
+def module(name):
+    return importlib.import_module(f"{PACKAGE}.engine.{name}")
+
+
+def wheel(folder, name, version, files, requires=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    files = files | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
+        for file, contents in files.items():
+            archive.writestr(file, contents)
+        archive.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"]))
+    return path
+
+
+class Machine:
+    def __init__(self, root, uv):
+        self.root, self.requests, self.stages = root, [], []
+        self.on_request = lambda path: None
+        for version in ("2.0", "3.0.1"):
+            files = {"torch.py": f"DEVICE = 'device {version}'", "torch.bin": os.urandom(2_000_000)}
+            wheel(root / "index/torch", "torch", version, files)
+        self.bundle = root / "add-on 拡張/bundle"
+        self.bundle.mkdir(parents=True)
+        shutil.copyfile(uv, self.bundle / "uv")
+        self.ship("first")
+        machine = self
+
+        class Handler(SimpleHTTPRequestHandler):
+            def log_request(self, *_):
+                machine.requests.append(self.path)
+                machine.on_request(self.path)
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root / "index"))
+        threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+
+    def ship(self, digest, torch="2.0", worker=WORKER, offline=None):
+        files = {"stablematerials/__main__.py": worker, "stablematerials/digest": digest}
+        backend = wheel(self.bundle, "stablematerials", "1.0", files, "Requires-Dist: torch\n")
+        (self.bundle / "pins.txt").write_text(f"torch=={torch}\n")
+        facts = {"digest": digest, "wheel": backend.name, "uv": "uv", "offline": offline}
+        (self.bundle / "bundle.json").write_text(json.dumps(facts))
+
+    def installer(self, online=True):
+        variables = {"PATH": os.environ["PATH"], "HOME": str(self.root), "UV_NO_CONFIG": "1"}
+        variables["PIP_INDEX_URL"] = f"http://127.0.0.1:{self.server.server_port}"
+        variables["UV_PYTHON_INSTALL_MIRROR"] = (self.root / "no pythons").as_uri()
+        environment = module("environment").Environment(
+            self.root / "データ folder/engine", module("environment").Bundle(self.bundle)
+        )
+
+        def progress(stage, fraction):
+            self.stages.append(stage)
+
+        return module("installer").Installer(environment, variables, progress, threading.Event(), online, "nvidia")
+
+    @property
+    def state(self):
+        return self.installer().environment.state().name
+
+    def installed(self, name):
+        return next(self.root.glob(f"*/engine/environment/lib/*/site-packages/{name}"))
+
+
+@pytest.fixture
+def machine(addon, tmp_path, monkeypatch):
+    monkeypatch.delenv("STABLEMATERIALS_PYTHON")
+    machine = Machine(tmp_path, Path(addon.__file__).with_name("bundle") / "uv")
+    yield machine
+    machine.server.shutdown()
+    machine.server.server_close()
+
+
+def test_from_nothing_to_ready_and_back(machine):
+    assert machine.state == "MISSING"
+    assert machine.installer().install() == "Set-up is complete, and runs on device 2.0."
+    assert machine.state == "READY" and machine.stages[-1] == "Testing"
+    assert any(stage.startswith("Fetching") for stage in machine.stages)
+    assert importlib.util.find_spec("torch") is None
+    (kept := machine.root / "データ folder/materials").mkdir()
+    machine.installer().remove()
+    assert machine.state == "MISSING" and kept.exists()
+
+
+def test_without_a_card_the_general_build_stands_in_for_an_unreachable_index(machine):
+    installer = replace(machine.installer(), build="cpu")
+    installer.variables |= {"HTTPS_PROXY": "http://127.0.0.1:9", "UV_HTTP_RETRIES": "0"}  # Our own index is plain HTTP.
+    assert "its general build" in installer.install() and machine.state == "READY"
+
+
+def test_cancelling_and_resuming(machine, addon):
+    installer, gate = machine.installer(), threading.Event()
+    machine.on_request = lambda path: path.endswith(".whl") and (installer.cancelled.set(), gate.wait(30))
+    with pytest.raises(addon.protocol.Cancelled):
+        installer.install()
+    gate.set()
+    assert machine.state == "UNFINISHED"
+    machine.installer().install()
+    assert machine.state == "READY"
+
+
+def test_an_upgrade_of_the_add_on_needs_no_network(machine):
+    machine.installer().install()
+    machine.ship("second")
+    machine.requests.clear()
+    assert machine.state == "STALE"
+    machine.installer(online=False).install()
+    assert (machine.state, machine.installed("stablematerials/digest").read_text(), machine.requests) == (
+        "READY",
+        "second",
+        [],
+    )
+
+
+def test_new_pins_wait_for_online_access(machine, api):
+    machine.installer().install()
+    machine.ship("second", torch="3.0.1")
+    with pytest.raises(api.Failure, match="Allow online access"):
+        machine.installer(online=False).install()
+    assert "device 3.0.1" in machine.installer().install()
+
+
+def test_it_is_rebuilt_when_its_python_has_gone(machine):
+    machine.installer().install()
+    python = machine.installer().environment.own_python
+    python.unlink()
+    python.symlink_to(machine.root / "an uninstalled Blender")
+    assert machine.state == "STALE"
+    machine.installer(online=False).install()
+    assert machine.state == "READY"
+
+
+def test_repair_replaces_damaged_files(machine, api):
+    machine.installer().install()
+    machine.installed("torch.py").write_text("damaged(")
+    with pytest.raises(api.Failure, match="online access is off"):
+        machine.installer(online=False).install(repair=True)
+    assert machine.state == "READY"
+    assert "device 2.0" in machine.installer().install(repair=True)
+
+
+def test_a_failed_self_test_is_not_complete(machine, api):
+    machine.ship("first", worker="raise SystemExit(4)")
+    with pytest.raises(api.Failure, match="exit code 4"):
+        machine.installer().install()
+    assert machine.state == "UNFINISHED"
+
+
+def test_an_offline_bundle(machine, api):
+    shutil.copytree(machine.root / "index/torch", machine.bundle / "wheels")
+    machine.ship("first", offline={"python": "3.9", "torch": "pypi"})
+    with pytest.raises(api.Failure, match=r"for Python 3\.9"):
+        machine.installer(online=False).install()
+    machine.ship("first", offline={"python": "{}.{}".format(*sys.version_info), "torch": "pypi"})
+    machine.installer(online=False).install()
+    assert (machine.state, machine.requests) == ("READY", [])
+
+
+def test_nothing_starts_without_online_access_or_disk_space(machine, api, monkeypatch):
+    with pytest.raises(api.Failure, match="online access is off"):
+        machine.installer(online=False).install()
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(0, 0, 10**9))
+    with pytest.raises(api.Failure, match=r"needs about 8 GB.*has 1\.0 GB free"):
+        machine.installer().install()
+    assert (machine.state, machine.requests) == ("MISSING", [])
+
+
+def test_two_blenders_do_not_set_up_at_once(machine, api):
+    with machine.installer()._exclusive(), pytest.raises(api.Failure, match="Another Blender"):
+        machine.installer().install()
+
+
+def test_generating_before_set_up_says_how(machine, api):
+    with pytest.raises(api.Failure, match=r"not set up yet.*stablematerials setup"):
+        api.generate("sand")
+
+
+@pytest.mark.parametrize(
+    ("platform", "card", "build", "backends"),
+    [
+        ("linux", (8.9, 590), "auto", [None]),
+        ("linux", (8.6, 550), "auto", ["cu126"]),
+        ("linux", (6.1, 580), "auto", ["cu126"]),
+        ("linux", (3.5, 470), "auto", ["cpu", None]),
+        ("linux", None, "auto", ["auto", None]),
+        ("linux", (8.9, 590), "cpu", ["cpu", None]),
+        ("win32", (12.0, 591), "auto", ["cu130"]),
+        ("win32", (6.1, 560), "auto", ["cu126"]),
+        ("win32", None, "nvidia", ["cu130"]),
+        ("win32", None, "auto", ["auto", None]),
+        ("win32", (8.9, 590), "cpu", [None]),
+        ("darwin", None, "auto", [None]),
+    ],
+)
+def test_the_commands_for_each_machine(machine, platform, card, build, backends):
+    hardware = module("hardware")
+    commands = map(
+        machine.installer().install_command, hardware.torch_sources(platform, card and hardware.Nvidia(*card), build)
+    )
+    assert [dict(zip(command, command[1:], strict=False)).get("--torch-backend") for command in commands] == backends
+
+
+def test_the_card_is_read_from_its_driver(api, tmp_path):
+    hardware, variables = module("hardware"), {"PATH": str(tmp_path)}
+    assert hardware.find_nvidia(variables) is None
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '12.0, 572.16'\necho '6.1, 572.16'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert (card := hardware.find_nvidia(variables)) == hardware.Nvidia(12.0, 572)
+    with pytest.raises(api.Failure, match="Update the driver"):
+        hardware.torch_sources("win32", card)
+    assert hardware.torch_sources("win32", replace(card, driver=580)) == ["cu130"]

@@ -1,0 +1,222 @@
+"""Use the installed add-on in a real window, with simulated clicks and keys, and take screenshots.
+
+    blender --enable-event-simulate --python tests/window/drive.py -- SCREENSHOTS [LANGUAGE]
+
+Needs X11 and scrot. With an empty STABLEMATERIALS_HOME it begins with a real set-up. Exits with 0 if all went well.
+"""
+
+import os
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import bpy
+
+OUT, *LANGUAGE = sys.argv[sys.argv.index("--") + 1 :]
+addon = sys.modules["bl_ext.user_default.stablematerials"]
+session, ticks = addon.session.current(), []
+
+
+def timed_tick(tick=addon.session.tick):
+    started = time.perf_counter()
+    result = tick()
+    ticks.append(time.perf_counter() - started)
+    return result
+
+
+def window():
+    return bpy.context.window_manager.windows[0]
+
+
+def editor():
+    return max(window().screen.areas, key=lambda area: area.width * area.height)
+
+
+def sidebar():
+    return next(region for region in editor().regions if region.type == "UI")
+
+
+def cube():
+    return next(obj for obj in bpy.data.objects if obj.type == "MESH")
+
+
+def press(key, **options):
+    for value in ("PRESS", "RELEASE"):
+        window().event_simulate(key, value, **options)
+        options.pop("unicode", None)
+        yield 0.02
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, session.message
+        yield 0.1
+
+
+def under_the_pointer():
+    with bpy.context.temp_override(window=window(), area=editor(), region=sidebar()):
+        for copy in (bpy.ops.ui.copy_python_command_button, bpy.ops.ui.copy_data_path_button):
+            if copy.poll():
+                copy()
+                return bpy.context.window_manager.clipboard
+    return ""
+
+
+def click(what, across=0.6):
+    """Move down the sidebar until the pointer is over the button whose command or path holds `what`."""
+    region = sidebar()
+    x = region.x + int(region.width * across)
+    for y in range(region.y + region.height - 30, region.y, -12):
+        window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
+        yield 0.01
+        if what in under_the_pointer():
+            yield from press("LEFTMOUSE", x=x, y=y)
+            return
+    raise AssertionError(f"no button for {what}")
+
+
+def over_the_viewport():
+    position = {"x": editor().x + 200, "y": editor().y + 200}
+    window().event_simulate("MOUSEMOVE", "NOTHING", **position)
+    return position
+
+
+def screenshot(name):
+    over_the_viewport()
+    yield 1.5
+    subprocess.run(["scrot", "--overwrite", Path(OUT, f"{name}.png")], check=True)
+
+
+def show_sidebar():
+    editor().spaces.active.show_region_ui = True
+    yield 1
+    sidebar().active_panel_category = "StableMaterials"
+    sidebar().tag_redraw()
+    yield 0.5
+
+
+def set_up():
+    yield from screenshot("1-first-sight")
+    bpy.context.preferences.system.use_online_access = True
+    yield from click("stablematerials.setup")
+    yield from until(lambda: not session.jobs or session.jobs[0].fraction > 0.2, 1800)
+    yield from screenshot("2-setting-up")
+    yield from until(lambda: not session.jobs, 1800)
+    assert session.environment.state().name == "READY", session.message
+    yield from screenshot("3-ready")
+
+
+def generate_pick_undo_cancel():
+    original = cube().active_material.name
+    yield from click("stablematerials.generate")
+    yield from screenshot("4-empty-prompt")
+    yield from click("stablematerials.prompt")
+    for letter in "red brick wall":
+        yield from press(letter.upper().replace(" ", "SPACE"), unicode=letter)
+    yield from press("RET")
+    bpy.context.scene.stablematerials.use_seed = True
+    yield from click("stablematerials.generate")
+    yield from until(lambda: len(session.candidates) == 2)
+    yield from screenshot("5-arriving")
+    yield from until(lambda: not session.jobs)
+    assert len(session.candidates) == 4 and cube().active_material.name == "red brick wall 0"
+
+    yield from click(session.candidates[3].name)
+    yield from until(lambda: cube().active_material.name == "red brick wall 3", 10)
+    for key, expected in [({}, "red brick wall 0"), ({}, original), ({"shift": True}, "red brick wall 0")]:
+        yield from press("Z", ctrl=True, **key, **over_the_viewport())
+        yield 0.5
+        assert cube().active_material.name == expected, cube().active_material.name
+
+    bpy.context.scene.stablematerials.steps, bpy.context.scene.stablematerials.count = "16", 64
+    for _ in range(2):
+        yield from click("stablematerials.generate")
+    yield from screenshot("6-queued")
+    for left in (1, 0):
+        yield from click("stablematerials.cancel", across=0.83)
+        yield from until(lambda left=left: len(session.jobs) == left, 2)
+    assert not session.failed, session.message
+
+
+def undo_in_edit_mode():
+    with bpy.context.temp_override(window=window(), area=editor()):
+        bpy.ops.object.mode_set("EXEC_DEFAULT", True, mode="EDIT")
+        bpy.ops.mesh.select_all("EXEC_DEFAULT", True, action="SELECT")
+
+    def used():
+        cube().update_from_editmode()
+        return {cube().material_slots[face.material_index].name for face in cube().data.polygons}
+
+    before, settings = used(), bpy.context.scene.stablematerials
+    settings.prompt, settings.steps, settings.count = "green grass", "0", 1
+    yield from click("stablematerials.generate")
+    yield from until(lambda: not session.jobs)
+    assert used() == {"green grass 0"}
+    yield from press("Z", ctrl=True, **over_the_viewport())
+    yield 0.5
+    assert used() == before and cube().mode == "EDIT"
+    yield from press("TAB", **over_the_viewport())
+
+
+def look_around():
+    settings = bpy.context.scene.stablematerials
+    settings.prompt, settings.count, settings.projection = "red brick wall", 4, "triplanar"
+    yield from click("stablematerials.generate")
+    yield from until(lambda: not session.jobs)
+    editor().spaces.active.shading.type = "MATERIAL"
+    editor().spaces.active.region_3d.view_distance = 7
+    yield 45  # EEVEE compiles its shaders, perhaps on the CPU.
+    yield from screenshot("7-material-preview")
+
+    settings.projection = "auto"
+    yield from click(session.candidates[1].name)
+    for panel in addon.ui.panels.CLASSES[-4:]:  # The Shader Editor's sections, unfolded.
+        bpy.utils.unregister_class(panel)
+        panel.bl_options = set()
+        bpy.utils.register_class(panel)
+    session.candidates = []
+    editor().ui_type = "ShaderNodeTree"
+    yield from show_sidebar()
+    yield from press("HOME", **over_the_viewport())
+    yield from screenshot("8-shader-editor")
+    for _ in range(30):
+        yield from press("WHEELDOWNMOUSE", x=sidebar().x + 10, y=sidebar().y + 300)
+    yield from screenshot("9-history")
+    editor().ui_type = "PREFERENCES"
+    bpy.context.preferences.active_section, bpy.context.window_manager.addon_search = "ADDONS", "StableMaterials"
+    with bpy.context.temp_override(window=window(), area=editor()):
+        bpy.ops.preferences.addon_expand(module=addon.__name__)
+    yield from screenshot("10-preferences")
+
+
+def story():
+    yield from press("ESC", **over_the_viewport())  # The splash screen.
+    if LANGUAGE:
+        view = bpy.context.preferences.view
+        view.language, view.use_translate_interface, view.use_translate_new_dataname = LANGUAGE[0], True, True
+    yield from show_sidebar()
+    if session.environment.state().name in ("MISSING", "UNFINISHED"):
+        yield from set_up()
+    yield from generate_pick_undo_cancel()
+    yield from undo_in_edit_mode()
+    yield from look_around()
+    print(f"{len(ticks)} timer ticks; the slowest took (ms):", [round(1000 * tick) for tick in sorted(ticks)[-8:]])
+
+
+def advance(steps=story()):  # noqa: B008
+    try:
+        return next(steps)
+    except StopIteration:
+        bpy.ops.wm.quit_blender()
+    except Exception:
+        traceback.print_exc()
+        subprocess.run(["scrot", "--overwrite", Path(OUT, "failure.png")])
+        os._exit(1)
+
+
+addon.session.tick = timed_tick
+bpy.context.preferences.view.use_save_prompt = False
+bpy.app.timers.register(advance, first_interval=2, persistent=True)
