@@ -42,14 +42,13 @@ def generate(arguments: Namespace) -> int:
     request = Request(**request_options(arguments))
     from .pipeline import Pipeline
 
-    pipeline, notes = Pipeline.load(arguments.model, arguments.device, arguments.precision), ()
+    pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
     with ProgressBar() as progress:
         for material in pipeline.stream(request, arguments.out, progress):
             with tqdm.external_write_mode():
                 print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
                 print(f"Seed {material.seed}, model {material.model}, {material.seconds:.1f} s.", file=sys.stderr)
-            notes = material.notes
-    for note in notes:
+    for note in material.notes:
         print(note, file=sys.stderr)
     return 0
 

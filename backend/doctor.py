@@ -17,6 +17,7 @@ from .layout import PARTS
 from .maps import HEIGHT, NORMAL_XY, USED
 from .pipeline import Pipeline
 from .protocol import STARTER_NOTE, VERSION, Progress, Request
+from .stage import Stage
 from .tiling import seam_ratio, slope
 
 # Irregular surfaces with clear relief: a straight joint that happened to lie on the wrap would pass for a seam.
@@ -88,7 +89,7 @@ def check_normals(channels: Tensor) -> Finding:
 def _check_half(pipeline: Pipeline, asked: str, channels: Tensor) -> Finding:
     if asked == "fp32":
         return Finding("half", "not in use here; --precision fp16 or bf16 checks it")
-    stages = [pipeline.unets["lcm"], pipeline.vae]
+    stages: list[Stage] = [pipeline.unets["lcm"], pipeline.vae]
     used = ", ".join(f"{stage.part} in {stage.precision}" for stage in stages)
     for stage in stages:  # A small card cannot hold both copies.
         stage.unload()

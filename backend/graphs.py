@@ -40,7 +40,8 @@ class Graphs:
             self.seen.add(key)
             return function(*arguments)
         with torch.cuda.device(self.device):
-            self.recordings[key] = self.recordings.pop(key, None) or self._record(function, arguments)
+            known = key in self.recordings
+            self.recordings[key] = self.recordings.pop(key) if known else self._record(function, arguments)
             if len(self.recordings) > MAX_GRAPHS:
                 del self.recordings[next(iter(self.recordings))]
             return self.recordings[key].replay(arguments)

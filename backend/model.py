@@ -122,6 +122,7 @@ class Model:
 
     @contextmanager
     def _blaming(self, file: str, *more: type[Exception]) -> Iterator[None]:
+        unreadable = (OSError, SafetensorError, json.JSONDecodeError, UnicodeError, *more)
         try:
             yield
         except Unsupported as error:
@@ -129,7 +130,7 @@ class Model:
             raise BadInput(f"The model {self.name} cannot be used: {file} {error}.", remedy) from error
         except FileNotFoundError as error:
             raise BadInput(f"The model {self.name} is incomplete: {file} is missing.", self.repair) from error
-        except (OSError, SafetensorError, json.JSONDecodeError, UnicodeError, *more) as error:
+        except unreadable as error:
             raise self.damaged(f"{file} cannot be read ({error})") from error
         except ValueError as error:
             raise self.damaged(f"{file} {error}") from error

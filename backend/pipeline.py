@@ -221,7 +221,7 @@ class Pipeline:
                 raise self.model.damaged(f"{unet.part} and {tower.part} disagree on the width of the prompt")
 
     def _check_weights(self, weights: Mapping[str, str]) -> None:
-        stages = [self.embedder.text, self.embedder.vision, self.vae, *self.unets.values()]
+        stages: list[Stage] = [self.embedder.text, self.embedder.vision, self.vae, *self.unets.values()]
         for part in (stage.part for stage in stages if stage.part in weights):
             if not self.model.has(part) or self.model.fingerprint(part) != weights[part]:
                 problem = f"This recipe was made with other weights than those of the model {self.model.name}."

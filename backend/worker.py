@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .pipeline import Pipeline
 
 EXIT_GRACE_SECONDS = 1
-OPTIONS = {
+OPTIONS: dict[str, dict[str, type]] = {
     "generate": {"request": dict, "model": str, "device": str, "precision": str, "out": str, "weights": dict},
     "download": {"model": str, "ddim": bool},
     "cancel": {},

@@ -9,11 +9,13 @@ import bpy
 from . import home, session
 from .engine.client import Event, Worker
 from .engine.environment import State
+from .engine.hardware import device_name
 from .engine.installer import ONLINE_REMEDY, Installer, UvFailed
 from .jobs import Job
 from .protocol import Failure
 from .ui.preferences import preferences
 
+DOWNLOAD_TITLE = "Getting the published model"
 PUBLISHED_SIZE = "5.5 GB"
 PUBLISHED_LICENCE = "OpenRAIL"
 PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
@@ -32,7 +34,7 @@ def install_job(repair: bool = False, build: str | None = None) -> Job:
         stop_worker()
         job.outcome = installer(job).install(repair)
 
-    return Job("Repair" if repair else "Set-up", work)
+    return Job("Repairing" if repair else "Setting up", work)
 
 
 def remove_job(models: bool = False) -> Job:
@@ -46,7 +48,7 @@ def remove_job(models: bool = False) -> Job:
             shutil.rmtree(folder)
         job.outcome = "The engine has been removed. Your materials are untouched."
 
-    return Job("Remove", work)
+    return Job("Removing", work)
 
 
 def download_job() -> Job:
@@ -67,9 +69,9 @@ def download_job() -> Job:
         finally:
             worker.stop()
         device = installer(job).self_test("published", current.environment.python)
-        job.outcome = f"The published model is ready, and runs on {device}."
+        job.outcome = f"The published model is ready, and uses the {device_name(device)}."
 
-    return Job("Published model", work)
+    return Job(DOWNLOAD_TITLE, work)
 
 
 def engine_python() -> Callable[[Job], Path]:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import bpy
 
@@ -18,7 +18,7 @@ from .scene import materials
 from .scene.prompt_image import image_file
 from .ui.preferences import preferences
 
-Picture = bpy.types.Image | str | Path | None
+Picture: TypeAlias = bpy.types.Image | str | Path | None
 
 
 def generation_job(

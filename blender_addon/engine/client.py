@@ -24,7 +24,7 @@ class Connection:
         self.python, self.log = python, log
         self.events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.greeted = False
-        command = [python, "-I", "-X", "utf8", "-m", "stablematerials", "worker"]
+        command: list[str | Path] = [python, "-I", "-X", "utf8", "-m", "stablematerials", "worker"]
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
             with log.open("wb" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "ab") as errors:

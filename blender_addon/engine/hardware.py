@@ -51,3 +51,7 @@ def gigabytes_needed(platform: str, source: str) -> int:
     """Disk space for the environment, with room to unpack."""
     small = source == "cpu" or (source == PYPI and platform != "linux")
     return 2 if small else 8
+
+
+def device_name(device: str) -> str:
+    return "CPU" if device == "cpu" else f"graphics card ({device})"

@@ -16,7 +16,7 @@ from pathlib import Path
 from ..protocol import Cancelled, Failure, Progress
 from .client import POLL_SECONDS, Worker
 from .environment import Environment
-from .hardware import PYPI, find_nvidia, gigabytes_needed, torch_sources
+from .hardware import PYPI, device_name, find_nvidia, gigabytes_needed, torch_sources
 from .processes import spawn
 
 OWN_PYTHON = "3.13"
@@ -71,7 +71,7 @@ class Installer:
             except OSError as error:
                 raise Failure(f"Set-up stopped ({error}).", "Check the disk, and run set-up again.") from error
         fallback = " PyTorch's own index failed, so this is its general build." if source != sources[0] else ""
-        return f"Set-up is complete, and runs on {device}.{fallback}"
+        return f"Set-up is complete, and uses the {device_name(device)}.{fallback}"
 
     def remove(self) -> None:
         if self.environment.root.exists():
@@ -164,7 +164,7 @@ class Installer:
                 for line in self._lines(process):
                     log.write(line)
                     said.append(line.decode(errors="replace").strip())
-                    if meter.read(said[-1]):
+                    if arguments[0] == "pip" and meter.read(said[-1]):
                         self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
             except BaseException:
                 process.kill()

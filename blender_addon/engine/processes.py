@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,5 +26,5 @@ def scrubbed(variables: Mapping[str, str], blender: Path | None) -> dict[str, st
 
 def spawn(command: Sequence[str | Path], variables: Mapping[str, str], **streams: Any) -> subprocess.Popen[bytes]:
     """No console window, and no Ctrl+C from Blender's terminal: the parent decides when a child stops."""
-    flags = subprocess.CREATE_NO_WINDOW if sys.platform == "win32" else 0
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     return subprocess.Popen(command, env=variables, creationflags=flags, start_new_session=True, **streams)

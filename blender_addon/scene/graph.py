@@ -6,7 +6,8 @@ from typing import Any
 import bpy
 
 Socket = Any  # A node's output, or a constant.
-COLUMN_WIDTH = 240
+Places = dict[str, tuple[int, int]]  # By a node's name: its column, counted from the output, and its height.
+COLUMN_WIDTH = 230
 
 
 def socket(sockets: Any, name: str) -> Any:
@@ -28,7 +29,7 @@ class Graph:
                 graph.tree.interface.new_socket(label, in_out=direction, socket_type=f"NodeSocket{kind}")
         return graph, graph.tree.nodes.new("NodeGroupInput").outputs
 
-    def add(self, kind: str, inputs: dict[str | int, Socket] | None = None, name: str = "", **settings: Any) -> Any:
+    def add(self, kind: str, inputs: dict[Any, Socket] | None = None, name: str = "", **settings: Any) -> Any:
         node = self.tree.nodes.new(kind if kind.startswith("Node") else f"ShaderNode{kind}")
         for setting, value in settings.items():
             setattr(node, setting, value)
@@ -46,7 +47,7 @@ class Graph:
         return self.add("Math", dict(enumerate(operands)), operation=operation, use_clamp=clamp, hide=True).outputs[0]
 
     def vector(self, operation: str, *operands: Socket, scale: Socket = None) -> Socket:
-        inputs: dict[str | int, Socket] = {**dict(enumerate(operands)), **({} if scale is None else {"Scale": scale})}
+        inputs = {**dict(enumerate(operands)), **({} if scale is None else {"Scale": scale})}
         node = self.add("VectorMath", inputs, operation=operation, hide=True)
         return node.outputs["Value" if operation in ("DOT_PRODUCT", "LENGTH") else "Vector"]
 
@@ -54,26 +55,29 @@ class Graph:
         node = self.add("Mix", {"Factor": factor, "A": a, "B": b}, name, data_type=kind, **{"hide": True, **settings})
         return socket(node.outputs, "Result")
 
-    def finish(self, outputs: dict[str, Socket] | None = None) -> bpy.types.NodeTree:
-        """Link everything, and lay the nodes out in columns by their distance from the output."""
+    def finish(self, outputs: dict[str, Socket] | None = None, places: Places | None = None) -> bpy.types.NodeTree:
+        """Link everything, and lay the nodes out."""
         if outputs:
-            self.add("NodeGroupOutput", {**outputs})
+            self.add("NodeGroupOutput", outputs)
+        places = places or self._columns()
+        for node in self.tree.nodes:
+            column, height = places[node.name]
+            node.location, node.width, node.select = (-COLUMN_WIDTH * column, height), COLUMN_WIDTH - 50, False
+        for source, target in self.pending:
+            self.tree.links.new(source, target)
+        for node in (node for node in self.tree.nodes if node.type in ("TEX_COORD", "NEW_GEOMETRY", "ATTRIBUTE")):
+            for output in node.outputs:
+                output.hide = not output.is_linked
+        return self.tree
+
+    def _columns(self) -> Places:
+        """Each node by its distance from the output. Heights are estimates: Blender measures nodes as it draws them."""
         depth: dict[Any, int] = defaultdict(int)
         for source, target in reversed(self.pending):  # A node's users were all added after it.
             depth[source.node] = max(depth[source.node], depth[target.node] + 1)
-        columns = defaultdict(list)
+        tops: dict[int, int] = defaultdict(int)
+        places = {}
         for node in self.tree.nodes:
-            columns[depth[node]].append(node)
-        for column, nodes in columns.items():
-            top = sum(map(_height, nodes)) / 2
-            for node in nodes:
-                node.location, node.width, node.select = (-COLUMN_WIDTH * column, top), COLUMN_WIDTH - 60, False
-                top -= _height(node)
-        for source, target in self.pending:
-            self.tree.links.new(source, target)
-        return self.tree
-
-
-def _height(node: Any) -> int:
-    """An estimate: Blender measures a node only when it draws it."""
-    return 60 if node.hide else 380 if node.type in ("MAPPING", "BSDF_PRINCIPLED", "GROUP") else 240
+            places[node.name] = depth[node], tops[depth[node]]
+            tops[depth[node]] -= 60 if node.hide else 420
+        return places

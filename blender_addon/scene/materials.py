@@ -12,7 +12,8 @@ from ..protocol import MAPS, BadInput
 from . import controls, nodes
 
 # Custom properties, which Blender keeps with or without the add-on.
-RECIPE, FOLDER_KEY, UV_FACTOR = "stablematerials_recipe", "stablematerials_key", "stablematerials_uv_property"
+RECIPE, UV_FACTOR = "stablematerials_recipe", "stablematerials_uv_property"
+FOLDER_NAME, FOLDER_KEY = "stablematerials_folder", "stablematerials_key"
 PREVIEW, PROMPT_IMAGE, MAP_KIND = "stablematerials_preview", "stablematerials_prompt", "stablematerials_map"
 UV_FACTOR_PREFIX = "stablematerials_uv_"
 NOT_TAGS = {"a", "an", "and", "at", "by", "from", "in", "of", "on", "the", "with"}
@@ -56,7 +57,7 @@ def replace_maps(material: bpy.types.Material, folder: Folder) -> None:
         for node in tree.nodes:
             if _map_kind(node) in MAPS:
                 node.image = images[node.image[MAP_KIND]]
-            elif _uses_maps(group := getattr(node, "node_tree", None)):
+            elif node.type == "GROUP" and _uses_maps(group := node.node_tree):
                 if group not in copies:
                     copies[group] = group.copy()
                     swap(copies[group])
@@ -92,7 +93,7 @@ def _uses_maps(tree: bpy.types.NodeTree | None) -> bool:
 
 
 def _remember(material: bpy.types.Material, folder: Folder, images: nodes.Images) -> None:
-    material[RECIPE], material[FOLDER_KEY] = folder.recipe.text, folder.key
+    material[RECIPE], material[FOLDER_NAME], material[FOLDER_KEY] = folder.recipe.text, folder.path.name, folder.key
     for name, kind in ((PREVIEW, "preview"), (PROMPT_IMAGE, "prompt")):
         if kind in images:
             material[name] = images[kind]

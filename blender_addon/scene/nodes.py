@@ -30,6 +30,17 @@ TINT, ROUGHNESS, METAL, RELIEF, DISPLACEMENT = (
     "Displacement",
 )
 
+# A row for each map.
+ROWS = {"Base Color": 300, "Metallic": 40, "Roughness": -40, "Normal": -300, "Height": -600}
+PLACES = {
+    **{"UV": (10, 120), "Object's UV Size": (11, -40), "Is Unset": (10, -80), "Or One": (10, -20), "Sized UV": (9, 40)},
+    **{MAPPING: (8, 100), VARIATION: (7, -700), TURN_NORMAL: (4, -300), NORMAL_MAP: (3, -260), "Surface": (3, -450)},
+    **{label: (6, height) for label, height in ROWS.items()},
+    **{f"Vary {label}": (5, height) for label, height in ROWS.items()},
+    **{TINT: (2, 400), METAL: (2, 30), ROUGHNESS: (2, -20), RELIEF: (2, -300), DISPLACEMENT: (1, -520)},
+    **{"Principled BSDF": (1, 180), "Material Output": (0, 180)},
+}
+
 
 def build(material: bpy.types.Material, images: Images, uv_factor_property: str | None) -> None:
     """Triplanar if `uv_factor_property` is None. Otherwise objects may scale their UVs by a property of that name."""
@@ -42,26 +53,30 @@ def build(material: bpy.types.Material, images: Images, uv_factor_property: str 
         triplanar = _triplanar_group(name, _plane_group(name, images, variation))
         maps = dict(graph.add("Group", {"Strength": 1}, MAPPING, node_tree=triplanar).outputs.items())
     else:
-        uv = graph.add("TexCoord", name="UV", hide=True).outputs["UV"]
+        uv = graph.add("TexCoord", name="UV").outputs["UV"]
         factor = graph.add(
             "Attribute", name="Object's UV Size", attribute_type="OBJECT", attribute_name=uv_factor_property, hide=True
         )
         size = factor.outputs[2]  # The float output, which Blender 5 renamed. It is 0 where the property is absent.
-        uv = graph.vector("SCALE", uv, scale=graph.math("ADD", size, graph.math("COMPARE", size, 0, 0)))
+        absent = graph.add("Math", {0: size, 1: 0, 2: 0}, "Is Unset", operation="COMPARE", hide=True).outputs[0]
+        size = graph.add("Math", {0: size, 1: absent}, "Or One", operation="ADD", hide=True).outputs[0]
+        uv = graph.add("VectorMath", {0: uv, "Scale": size}, "Sized UV", operation="SCALE", hide=True).outputs[0]
         maps = _sample(graph, images, variation, graph.add("Mapping", {"Vector": uv}, MAPPING).outputs[0], 0, 0)
         maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
 
     # Displacement already tilts the surface as the normal map would, so only one of them is used at a time.
-    surface_normal = graph.add("NewGeometry", name="Surface", hide=True).outputs["Normal"]
+    surface_normal = graph.add("NewGeometry", name="Surface").outputs["Normal"]
     tint = graph.mix("RGBA", 1, maps["Base Color"], (1, 1, 1, 1), TINT, blend_type="MULTIPLY", hide=False)
     metal = graph.add("NodeReroute", {0: maps["Metallic"]}, METAL).outputs[0]
     roughness = graph.add("Math", {0: maps["Roughness"], 1: 1}, ROUGHNESS, operation="MULTIPLY", use_clamp=True)
     normal = graph.mix("VECTOR", 0, maps["Normal"], surface_normal, RELIEF)
     inputs = {"Base Color": tint, "Metallic": metal, "Roughness": roughness.outputs[0], "Normal": normal}
-    shader = graph.add("BsdfPrincipled", {**inputs})
+    shader = graph.add("BsdfPrincipled", inputs, "Principled BSDF")
     displacement = graph.add("Displacement", {"Height": maps["Height"], "Scale": 0}, DISPLACEMENT, space="WORLD")
-    graph.add("OutputMaterial", {"Surface": shader.outputs[0], "Displacement": displacement.outputs[0]})
-    graph.finish()
+    graph.add(
+        "OutputMaterial", {"Surface": shader.outputs[0], "Displacement": displacement.outputs[0]}, "Material Output"
+    )
+    graph.finish(places=PLACES | ({MAPPING: (5, 40)} if uv_factor_property is None else {}))
     graph.tree.links.remove(displacement.outputs[0].links[0])
     if base_colour := graph.tree.nodes.get("Base Color"):  # Solid view shows the active image.
         graph.tree.nodes.active = base_colour
@@ -82,7 +97,7 @@ def _sample(
     second = graph.add("Group", {"Vector": vector, "Break Repetition": amount}, VARIATION, node_tree=variation).outputs
     maps = {label: graph.mix("RGBA", second["Mask"], first[label], second[label], f"Vary {label}") for label in first}
     inputs = {"Vector": maps["Normal"], "Center": CENTRE, "Angle": angle}
-    maps["Normal"] = graph.add("VectorRotate", {**inputs}, TURN_NORMAL, rotation_type="Z_AXIS", hide=True).outputs[0]
+    maps["Normal"] = graph.add("VectorRotate", inputs, TURN_NORMAL, rotation_type="Z_AXIS", hide=True).outputs[0]
     return maps
 
 
@@ -111,7 +126,7 @@ def _plane_group(name: str, images: Images, variation: bpy.types.NodeTree) -> bp
     u, v = (graph.vector("DOT_PRODUCT", given["Position"], direction) for direction in (right, up))
     placement = {"Vector": graph.add("CombineXYZ", {"X": u, "Y": v}).outputs[0]}
     placement |= {"Scale": given["Scale"], "Rotation": given["Rotation"]}
-    vector = graph.add("Mapping", {**placement}, vector_type="TEXTURE").outputs[0]
+    vector = graph.add("Mapping", placement, vector_type="TEXTURE").outputs[0]
     angle = graph.vector("DOT_PRODUCT", given["Rotation"], FLAT)
     maps = _sample(graph, images, variation, vector, given["Break Repetition"], angle)
     x, y, z = graph.add("SeparateXYZ", {0: graph.vector("SUBTRACT", maps["Normal"], CENTRE)}).outputs

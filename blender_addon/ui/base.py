@@ -21,6 +21,7 @@ class Action:
         try:
             self.act(context)
         except Failure as failure:
+            session.current().say(str(failure), failed=True)  # The report vanishes as soon as the pointer moves.
             self.report({"ERROR"}, str(failure))
             return {"CANCELLED"}
         return {"FINISHED"}

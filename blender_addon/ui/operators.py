@@ -67,6 +67,7 @@ class Generate(Action, bpy.types.Operator):
     def act(self, context: Any) -> None:
         settings, given = context.scene.stablematerials, self.properties.is_property_set
         arguments = {"negative": self.negative, "seed": None if self.seed == -1 else self.seed, "size": self.size}
+        projection: targets.Projection
         if given("prompt") or given("image"):  # A script's call does not depend on what the panel happens to hold.
             options, image, tile_size, projection = {"text": self.prompt, **arguments}, self.image, 1.0, "auto"
         else:

@@ -7,6 +7,8 @@ import bpy
 
 from .. import home, session
 from ..engine.environment import State
+from ..engine.hardware import device_name
+from ..maintenance import DOWNLOAD_TITLE
 from ..protocol import BadInput
 from ..scene import controls, materials
 from . import widgets
@@ -18,7 +20,7 @@ HISTORY_PAGE = 12
 
 def is_usable() -> bool:
     current = session.current()
-    engine_in_the_works = any(job.title != "Published model" for job in current.setup.jobs)
+    engine_in_the_works = any(job.title != DOWNLOAD_TITLE for job in current.setup.jobs)
     return current.environment.state() in (State.READY, State.STALE) and not engine_in_the_works
 
 
@@ -47,6 +49,10 @@ class Main:
         if current.candidates:
             layout.label(text="Click one to apply it:")
             widgets.gallery(layout, context, current.candidates)
+        if active_material(context) and context.area.type == "VIEW_3D":
+            shading = context.space_data.shading
+            if shading.type in ("SOLID", "WIREFRAME"):  # Otherwise nothing would seem to have happened.
+                layout.prop_enum(shading, "type", "MATERIAL", text="Show in Viewport")
         if (home.default_model() if preferences().model == "auto" else preferences().model) == "starter":
             box = layout.box()
             box.label(text="Using the small starter model", icon="INFO")
@@ -160,8 +166,10 @@ def draw_preferences(chosen: Any, context: Any) -> None:
     if environment.is_external:
         box.label(text="The engine is the one that STABLEMATERIALS_PYTHON names.", icon="INFO")
     elif state is State.READY:
-        device = environment.record()["device"]
-        box.label(text=f"Ready, on {device}. Press N in the 3D Viewport and open StableMaterials.", icon="CHECKMARK")
+        device = device_name(environment.record()["device"])
+        box.label(
+            text=f"Ready, on the {device}. Press N in the 3D Viewport and open StableMaterials.", icon="CHECKMARK"
+        )
     elif not current.jobs:
         widgets.set_up(box, context, state)
     widgets.status(box, context)

@@ -8,10 +8,11 @@ import bpy
 
 from .. import home, maintenance, session
 from ..engine.environment import State
+from ..scene.materials import FOLDER_NAME
 from . import thumbnails
 
 SET_UP = {
-    State.MISSING: ("Set Up", "StableMaterials runs on your own machine. Set-up installs its engine once: up to 3 GB."),
+    State.MISSING: ("Set Up", "StableMaterials runs on your own machine. Set-up fetches its engine once, about 3 GB."),
     State.UNFINISHED: ("Resume Set-Up", "Set-up has not finished. It continues where it stopped."),
     State.STALE: ("Update", "The engine needs an update, since the add-on or Blender has changed."),
 }
@@ -44,7 +45,7 @@ def set_up(layout: Any, context: Any, state: State) -> None:
 
 def model_offer(layout: Any, context: Any) -> None:
     size, licence = maintenance.PUBLISHED_SIZE, maintenance.PUBLISHED_LICENCE
-    paragraph(layout, context, f"The published model gives far better materials. {size}, {licence} licence.")
+    paragraph(layout, context, f"For full quality, get the published model: {size}, {licence} licence.")
     if not bpy.app.online_access:
         _online_switch(layout, context)
     row = layout.row(align=True)
@@ -65,6 +66,8 @@ def _online_switch(layout: Any, context: Any) -> None:
 def status(layout: Any, context: Any) -> None:
     current = session.current()
     for job in current.jobs:
+        if job in current.setup.jobs:
+            layout.label(text=f"{job.title}...")
         row, stage = layout.row(align=True), "Stopping" if job.cancelled.is_set() else job.stage
         row.progress(factor=job.fraction, text=stage if job.thread else f"Next: {job.title}", translate=False)
         row.operator("stablematerials.cancel", text="", icon="X").job = str(id(job))
@@ -75,6 +78,8 @@ def status(layout: Any, context: Any) -> None:
 
 
 def gallery(layout: Any, context: Any, folders: list[Path]) -> None:
+    material = context.object.active_material if context.object else None
+    in_use = material.get(FOLDER_NAME) if material else None
     columns = max(2, int(width_in_units(context) / 5))
     side = min(6, width_in_units(context) / columns - 0.3)
     for first in range(0, len(folders), columns):
@@ -86,7 +91,7 @@ def gallery(layout: Any, context: Any, folders: list[Path]) -> None:
             behind.ui_units_y = 0.001
             button = behind.column()
             button.scale_y = side + 0.2
-            button.operator("stablematerials.apply", text="").folder = str(folder)
+            button.operator("stablematerials.apply", text="", depress=folder.name == in_use).folder = str(folder)
             cell.template_icon(thumbnails.icon(folder), scale=side)
         for _ in range(columns - len(folders[first : first + columns])):
             row.column()

@@ -123,7 +123,8 @@ def test_the_example(tmp_path):
     script = """
         import runpy
         enable()
-        bpy.app.handlers.render_init.append(bpy.app.handlers.persistent(lambda scene: setattr(scene.render, "resolution_percentage", 10)))
+        shrink = lambda scene: setattr(scene.render, "resolution_percentage", 10)
+        bpy.app.handlers.render_init.append(bpy.app.handlers.persistent(shrink))
         runpy.run_path(sys.argv[1])
     """
     other_blender(script, ROOT / "examples/texture_scene.py", "--", tmp_path / "render.png")

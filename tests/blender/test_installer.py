@@ -10,6 +10,7 @@ import zipfile
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -107,7 +108,7 @@ def machine(addon, tmp_path, monkeypatch):
 
 def test_from_nothing_to_ready_and_back(machine):
     assert machine.state == "MISSING"
-    assert machine.installer().install() == "Set-up is complete, and runs on device 2.0."
+    assert machine.installer().install() == "Set-up is complete, and uses the graphics card (device 2.0)."
     assert machine.state == "READY" and machine.stages[-1] == "Testing"
     assert any(stage.startswith("Fetching") for stage in machine.stages)
     assert importlib.util.find_spec("torch") is None
@@ -231,7 +232,7 @@ def test_the_commands_for_each_machine(machine, platform, card, build, backends)
     commands = map(
         machine.installer().install_command, hardware.torch_sources(platform, card and hardware.Nvidia(*card), build)
     )
-    assert [dict(zip(command, command[1:], strict=False)).get("--torch-backend") for command in commands] == backends
+    assert [dict(pairwise(command)).get("--torch-backend") for command in commands] == backends
 
 
 def test_the_card_is_read_from_its_driver(api, tmp_path):
@@ -239,7 +240,8 @@ def test_the_card_is_read_from_its_driver(api, tmp_path):
     assert hardware.find_nvidia(variables) is None
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '12.0, 572.16'\necho '6.1, 572.16'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert (card := hardware.find_nvidia(variables)) == hardware.Nvidia(12.0, 572)
+    card = hardware.find_nvidia(variables)
+    assert card == hardware.Nvidia(12.0, 572)
     with pytest.raises(api.Failure, match="Update the driver"):
         hardware.torch_sources("win32", card)
     assert hardware.torch_sources("win32", replace(card, driver=580)) == ["cu130"]

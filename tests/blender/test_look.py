@@ -158,7 +158,7 @@ def test_an_aces_colour_configuration(folder, tmp_path):
             colour = probe(material, "Base Color").reshape(-1, 3)
             from mathutils import Color
             blue = [Color(pixel).from_scene_linear_to_rec709_linear()[2] for pixel in colour]
-            assert np.allclose(blue, 0.216, atol=0.01) and np.ptp(colour[:, 2]) > 0.05, (np.mean(blue), np.ptp(colour[:, 2]))
+            assert np.allclose(blue, 0.216, atol=0.01) and np.ptp(colour[:, 2]) > 0.05
             bpy.data.objects.remove(plane)
 
         picture = bpy.data.images.new("Red", 8, 8, float_buffer=True)

@@ -56,7 +56,8 @@ def test_the_published_model_is_downloaded_tested_and_then_used(tmp_path):
         bpy.context.preferences.system.use_online_access = True
         api.download()
         bpy.context.preferences.system.use_online_access = False
-        assert json.loads(api.generate("sand", sample_size=64)["stablematerials_recipe"])["model"]["name"] == "published"
+        recipe = json.loads(api.generate("sand", sample_size=64)["stablematerials_recipe"])
+        assert recipe["model"]["name"] == "published"
     """
     with MockHub(ROOT / "backend/starter") as hub:
         said = other_blender(script, HF_ENDPOINT=hub.url, HF_HUB_OFFLINE=None, STABLEMATERIALS_HOME=tmp_path)

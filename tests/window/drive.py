@@ -113,6 +113,7 @@ def generate_pick_undo_cancel():
     original = cube().active_material.name
     yield from click("stablematerials.generate")
     yield from screenshot("4-empty-prompt")
+    assert "prompt is empty" in session.message
     yield from click("stablematerials.prompt")
     for letter in "red brick wall":
         yield from press(letter.upper().replace(" ", "SPACE"), unicode=letter)
@@ -134,7 +135,9 @@ def generate_pick_undo_cancel():
     bpy.context.scene.stablematerials.steps, bpy.context.scene.stablematerials.count = "16", 64
     for _ in range(2):
         yield from click("stablematerials.generate")
+        yield 0.5
     yield from screenshot("6-queued")
+    assert len(session.jobs) == 2
     for left in (1, 0):
         yield from click("stablematerials.cancel", across=0.83)
         yield from until(lambda left=left: len(session.jobs) == left, 2)
@@ -166,7 +169,7 @@ def look_around():
     settings.prompt, settings.count, settings.projection = "red brick wall", 4, "triplanar"
     yield from click("stablematerials.generate")
     yield from until(lambda: not session.jobs)
-    editor().spaces.active.shading.type = "MATERIAL"
+    yield from click("shading.type")
     editor().spaces.active.region_3d.view_distance = 7
     yield 45  # EEVEE compiles its shaders, perhaps on the CPU.
     yield from screenshot("7-material-preview")
