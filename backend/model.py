@@ -122,7 +122,7 @@ class Model:
 
     @contextmanager
     def _blaming(self, file: str, *more: type[Exception]) -> Iterator[None]:
-        unreadable = (OSError, SafetensorError, json.JSONDecodeError, UnicodeError, *more)
+        unreadable: tuple[type[Exception], ...] = (OSError, SafetensorError, json.JSONDecodeError, UnicodeError, *more)
         try:
             yield
         except Unsupported as error:

@@ -1,5 +1,7 @@
 """StableMaterials: tileable PBR materials from a prompt or a picture. Scripts use `api`."""
 
+import atexit
+
 import bpy
 
 from . import api, command, session
@@ -19,9 +21,12 @@ def register() -> None:
     for cls in _CLASSES:
         bpy.utils.register_class(cls)
     _commands.append(bpy.utils.register_cli_command("stablematerials", command.main))
+    if not bpy.app.binary_path:  # As a Python module Blender disables no add-on at exit, and then hangs or crashes.
+        atexit.register(unregister)
 
 
 def unregister() -> None:
+    atexit.unregister(unregister)
     bpy.utils.unregister_cli_command(_commands.pop())
     for cls in reversed(_CLASSES):
         bpy.utils.unregister_class(cls)

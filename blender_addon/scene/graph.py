@@ -47,7 +47,9 @@ class Graph:
         return self.add("Math", dict(enumerate(operands)), operation=operation, use_clamp=clamp, hide=True).outputs[0]
 
     def vector(self, operation: str, *operands: Socket, scale: Socket = None) -> Socket:
-        inputs = {**dict(enumerate(operands)), **({} if scale is None else {"Scale": scale})}
+        inputs: dict[Any, Socket] = dict(enumerate(operands))
+        if scale is not None:
+            inputs["Scale"] = scale
         node = self.add("VectorMath", inputs, operation=operation, hide=True)
         return node.outputs["Value" if operation in ("DOT_PRODUCT", "LENGTH") else "Vector"]
 

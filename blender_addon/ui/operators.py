@@ -12,9 +12,8 @@ from ..making import Picture, generation_job, regeneration_job
 from ..protocol import STARTER_NOTE, STEP_PRESETS, BadInput, Material
 from ..scene import controls, materials, targets
 from ..scene.displacement import displace
-from ..scene.prompt_image import default_image
 from .base import Action, push_undo, start
-from .settings import SIZES
+from .settings import SIZES, prompt_image, request_options
 
 FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 NOTHING_SELECTED = "Select objects, or faces in Edit Mode, and click a thumbnail."
@@ -71,8 +70,8 @@ class Generate(Action, bpy.types.Operator):
         if given("prompt") or given("image"):  # A script's call does not depend on what the panel happens to hold.
             options, image, tile_size, projection = {"text": self.prompt, **arguments}, self.image, 1.0, "auto"
         else:
-            options = settings.request_options() | {name: value for name, value in arguments.items() if given(name)}
-            image, tile_size, projection = settings.prompt_image(context), settings.tile_size, settings.projection
+            options = request_options(settings) | {name: value for name, value in arguments.items() if given(name)}
+            image, tile_size, projection = prompt_image(settings, context), settings.tile_size, settings.projection
         if bpy.app.background:
             api.generate(options.pop("text"), image=image, tile_size=tile_size, projection=projection, **options)
         else:
@@ -173,15 +172,4 @@ class MarkAsset(OnMaterial, bpy.types.Operator):
         materials.mark_as_asset(context.object.active_material)
 
 
-class PickImage(Action, bpy.types.Operator):
-    """Use the selected Image Texture node, or else the image in the Image Editor"""
-
-    bl_idname, bl_label, bl_options = "stablematerials.pick_image", "Use Current Image", {"UNDO"}
-
-    def act(self, context: Any) -> None:
-        if not (image := default_image(context)):
-            raise BadInput("No image is in view.", "Select an Image Texture node, or open one in the Image Editor.")
-        context.scene.stablematerials.image = image
-
-
-CLASSES = (Generate, Cancel, Apply, Regenerate, ReuseRecipe, Displace, MarkAsset, PickImage)
+CLASSES = (Generate, Cancel, Apply, Regenerate, ReuseRecipe, Displace, MarkAsset)

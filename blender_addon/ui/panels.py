@@ -11,6 +11,7 @@ from ..engine.hardware import device_name
 from ..maintenance import DOWNLOAD_TITLE
 from ..protocol import BadInput
 from ..scene import controls, materials
+from ..scene.prompt_image import default_image
 from . import widgets
 from .operators import active_material
 from .preferences import preferences
@@ -80,11 +81,11 @@ class ImagePrompt(Section):
     def draw(self, context: Any) -> None:
         layout, settings = self.layout, context.scene.stablematerials
         layout.enabled = settings.use_image
-        row = layout.row(align=True)
-        row.template_ID(settings, "image", open="image.open")
-        row.operator("stablematerials.pick_image", text="", icon="EYEDROPPER")
-        if settings.image:
-            layout.template_icon(layout.icon(settings.image), scale=5)
+        layout.template_ID(settings, "image", open="image.open")
+        if image := settings.image or default_image(context):
+            if not settings.image:
+                layout.label(text=f"In view: {image.name}", translate=False)
+            layout.template_icon(layout.icon(image), scale=5)
         if settings.prompt:
             layout.prop(settings, "image_weight")
 

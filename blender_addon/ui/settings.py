@@ -11,18 +11,12 @@ from ..scene.prompt_image import default_image
 SIZES = [(str(side), f"{side} px", "", side) for side in (256, 512, 1024, 2048, 4096)]
 
 
-def _pick_default_image(settings: Any, context: Any) -> None:
-    if settings.use_image and not settings.image:
-        settings.image = default_image(context)
-
-
 class Settings(bpy.types.PropertyGroup):
+    # No methods and no update callbacks: with either, the bpy 4.2 module crashes as Python exits.
     __annotations__ = {
         "prompt": StringProperty(name="Prompt", description="The material in a few words", options={"TEXTEDIT_UPDATE"}),
         "size": EnumProperty(name="Size", description="Width and height of the maps", items=SIZES, default="512"),
-        "use_image": BoolProperty(
-            name="Use Image", description="Make a material like a picture", update=_pick_default_image
-        ),
+        "use_image": BoolProperty(name="Use Image", description="Make a material like a picture"),
         "image": PointerProperty(name="Image", type=bpy.types.Image),
         "image_weight": FloatProperty(
             name="Image Weight",
@@ -68,21 +62,23 @@ class Settings(bpy.types.PropertyGroup):
         "history_page": IntProperty(name="Page", default=1, min=1),
     }
 
-    def request_options(self) -> dict[str, Any]:
-        return {
-            **{name: getattr(self, name) for name in ("negative", "image_weight", "size", "count", "tile")},
-            "text": self.prompt,
-            "seed": self.seed if self.use_seed else None,
-            "steps": int(self.steps) or None,
-            "guidance": round(self.guidance, 3) if self.use_guidance else None,
-        }
 
-    def prompt_image(self, context: Any) -> bpy.types.Image | None:
-        if not self.use_image:
-            return None
-        if image := self.image or default_image(context):
-            return image
-        raise BadInput("No image is chosen.", "Choose one under Image Prompt, or switch that off.")
+def request_options(settings: Settings) -> dict[str, Any]:
+    return {
+        **{name: getattr(settings, name) for name in ("negative", "image_weight", "size", "count", "tile")},
+        "text": settings.prompt,
+        "seed": settings.seed if settings.use_seed else None,
+        "steps": int(settings.steps) or None,
+        "guidance": round(settings.guidance, 3) if settings.use_guidance else None,
+    }
+
+
+def prompt_image(settings: Settings, context: Any) -> bpy.types.Image | None:
+    if not settings.use_image:
+        return None
+    if image := settings.image or default_image(context):
+        return image
+    raise BadInput("No image is chosen.", "Choose one under Image Prompt, or switch that off.")
 
 
 def register() -> None:

@@ -37,9 +37,7 @@ def built_zip():
 @pytest.fixture(scope="session", autouse=True)
 def addon(built_zip):
     bpy.ops.extensions.package_install_files(filepath=str(built_zip), repo="user_default", enable_on_install=True)
-    bpy.ops.wm.save_userpref()
-    yield importlib.import_module(PACKAGE)
-    bpy.ops.preferences.addon_disable(module=PACKAGE)
+    return importlib.import_module(PACKAGE)
 
 
 @pytest.fixture

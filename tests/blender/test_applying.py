@@ -126,6 +126,7 @@ def test_an_objects_other_material_keeps_its_tile_size(api, folder, tmp_path):
 def test_uvs_with_no_area_count_as_none(api, folder):
     plane = add()
     plane.data.uv_layers[0].data.foreach_set("uv", np.zeros(8))
+    plane.data.update()
     assert api.apply(folder).node_tree.nodes["Mapping"].type == "GROUP"
 
 

@@ -144,7 +144,6 @@ def test_the_worker_has_none_of_blenders_python_and_dies_with_blender(tmp_path):
         os.environ["PYTHONPATH"] = sys.argv[1]
         os.environ["LD_LIBRARY_PATH"] = f"{Path(bpy.utils.resource_path('LOCAL')).parent}/lib:/opt/driver"
         addon = enable()
-        addon.session.unregister(), addon.session.register()
         addon.api.generate("sand", sample_size=64)
         print("worker", addon.session.current().worker.connection.process.pid, flush=True)
         addon.api.generate("sand", count=64, steps=50)

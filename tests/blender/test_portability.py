@@ -1,6 +1,7 @@
 """The material away from the add-on: in another Blender, in glTF and in USD."""
 
 import json
+import re
 import shutil
 
 import bpy
@@ -49,6 +50,7 @@ def test_a_saved_file_is_whole_without_the_add_on_or_its_folders(api, folder, tm
 @pytest.mark.parametrize("tweaked", [False, True])
 def test_gltf(folder, tmp_path, tweaked):
     export = '    bpy.ops.export_scene.gltf(filepath=sys.argv[2], export_format="GLTF_SEPARATE")'
+    export += "; os._exit(0)"  # The exporter makes the bpy 4.2 module crash as Python exits.
     other_blender(TWEAKED + export, folder, tmp_path / "scene.gltf", tweaked)
     gltf = json.loads((tmp_path / "scene.gltf").read_text())
     (material,) = gltf["materials"]
@@ -67,20 +69,17 @@ def test_gltf(folder, tmp_path, tweaked):
 
 @pytest.mark.parametrize("tweaked", [False, True])
 def test_usd(folder, tmp_path, tweaked):
-    export = """
-    bpy.ops.wm.usd_export(filepath=sys.argv[2])
-    getattr(bpy.utils, "expose_bundled_modules", lambda: None)()
-    from pxr import Usd, UsdShade
-    stage = Usd.Stage.Open(sys.argv[2])
-    shaders = [UsdShade.Shader(prim) for prim in stage.Traverse() if prim.IsA(UsdShade.Shader)]
-    surface = next(shader for shader in shaders if shader.GetShaderId() == "UsdPreviewSurface")
-    source = lambda shader, name: UsdShade.Shader(shader.GetInput(name).GetConnectedSources()[0][0].source)
+    other_blender(TWEAKED + "    bpy.ops.wm.usd_export(filepath=sys.argv[2])", folder, tmp_path / "scene.usda", tweaked)
+    text = (tmp_path / "scene.usda").read_text()
+    shaders = dict(re.findall(r'def Shader "(\w+)"\s*\{(.*?)\}', text, re.DOTALL))
+
+    def source(shader, name):
+        return shaders[re.search(rf"inputs:{name}\.connect = <.*/(\w+)\.outputs", shader)[1]]
+
+    surface = next(shader for shader in shaders.values() if "UsdPreviewSurface" in shader)
     textures = [source(surface, name) for name in ("diffuseColor", "roughness", "metallic", "normal")]
-    found = [(t.GetInput("file").Get().resolvedPath, list(source(t, "st").GetInput("scale").Get())) for t in textures]
-    Path(sys.argv[2]).with_suffix(".json").write_text(json.dumps(found))
-    """
-    other_blender(TWEAKED + export, folder, tmp_path / "scene.usda", tweaked)
-    files, scales = zip(*json.loads((tmp_path / "scene.json").read_text()), strict=True)
+    files = [tmp_path / re.search("inputs:file = @(.*)@", texture)[1] for texture in textures]
+    scales = [re.search(r"inputs:scale = \((.*), (.*)\)", source(texture, "st")).groups() for texture in textures]
     expected = [(0.25, 0.5, 0.5), [0.6] * 3, [0.2] * 3, TILT / 2 + 0.5]
     np.testing.assert_allclose([middle(file) for file in files], expected, atol=0.02)
-    np.testing.assert_allclose(scales, [[4, 4]] * 4, rtol=1e-4)
+    np.testing.assert_allclose(np.array(scales, float), [[4, 4]] * 4, rtol=1e-4)

@@ -82,9 +82,8 @@ def test_an_image_whose_file_is_missing(api, seen):
         seen(image)
 
 
-def test_the_default_is_the_selected_image_node(api, folder):
+def test_the_default_is_the_selected_image_node(api, module, folder):
     add()
     node = api.apply(folder).node_tree.nodes["Roughness"]
     node.select, node.id_data.nodes.active = True, node
-    bpy.context.scene.stablematerials.use_image = True
-    assert bpy.context.scene.stablematerials.image == node.image
+    assert module.default_image(bpy.context) == node.image

@@ -104,9 +104,8 @@ def other_blender(script, *arguments, wait=True, **variables):
     """Run a script in another Blender, by default with the same preferences. A variable set to None is removed."""
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **variables}
     start = "import bpy, os, sys\nfrom blender_helpers import *\n"
-    enable = "def enable():\n    bpy.ops.wm.read_userpref()\n    return sys.modules[PACKAGE]\n"
-    # Some versions of the bpy module crash or hang as Python exits.
-    code = f"{start}{enable}{textwrap.dedent(script)}\nsys.stdout.flush()\nos._exit(0)"
+    enable = "def enable():\n    bpy.ops.preferences.addon_enable(module=PACKAGE)\n    return sys.modules[PACKAGE]\n"
+    code = f"{start}{enable}{textwrap.dedent(script)}"
     process = subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         env={name: str(value) for name, value in environment.items() if value is not None},
