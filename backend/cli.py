@@ -68,13 +68,13 @@ def doctor(arguments: Namespace) -> int:
     from . import doctor
     from .pipeline import Pipeline
 
-    pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
-    for fact in doctor.facts(pipeline):
-        print(fact, flush=True)
+    print(*doctor.machine_facts(), sep="\n", flush=True)
+    pipeline, failed = Pipeline.load(arguments.model, arguments.device, arguments.precision), False
     with ProgressBar() as progress:
-        findings = doctor.checks(pipeline, progress)
-    print(*findings, sep="\n")
-    return int(any(finding.passed is False for finding in findings))
+        for finding in doctor.examine(pipeline, progress):
+            tqdm.write(str(finding))
+            failed |= finding.passed is False
+    return int(failed)
 
 
 def worker(arguments: Namespace) -> int:
@@ -116,6 +116,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return arguments.run(arguments)
     except KeyboardInterrupt:
         print("Cancelled.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
     except Exception as error:
         if os.environ.get("STABLEMATERIALS_DEBUG"):

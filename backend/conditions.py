@@ -1,7 +1,7 @@
 """A prompt as a weighted list of conditions: the one mechanism behind guidance, negatives and text with image."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from .stage import Stage
 
 # The consistency model has its guidance built in, so a negative prompt only needs a nudge.
 NEGATIVE_WEIGHT = 0.3
+REMEMBERED_PROMPTS = 32
 UNCONDITIONAL = Image.new("RGB", (1, 1))  # The model learned "no condition" as a black image, not as empty text.
 
 
@@ -52,9 +53,7 @@ class Embedder:
         self.model = model
         self.text = Stage(model, "text_encoder", TextTower, TextConfig, device, dtypes)
         self.vision = Stage(model, "vision_encoder", VisionTower, VisionConfig, device, dtypes)
-        # Artists try many seeds of one prompt.
-        self._embed_text = lru_cache(32)(self._run_text)
-        self._embed_pixels = lru_cache(8)(self._run_vision)
+        self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
 
     @cached_property
     def tokenizer(self) -> SimpleTokenizer:
@@ -72,7 +71,12 @@ class Embedder:
 
     def embed(self, source: str | Image.Image) -> Tensor:
         """(1, D), not normalised."""
-        return self._embed_text(source) if isinstance(source, str) else self._embed_pixels(self.view(source).tobytes())
+        key = source if isinstance(source, str) else self.view(source).tobytes()
+        if key not in self._recent:
+            if len(self._recent) == REMEMBERED_PROMPTS:
+                del self._recent[next(iter(self._recent))]
+            self._recent[key] = self._run_text(key) if isinstance(key, str) else self._run_vision(key)
+        return self._recent[key]
 
     def view(self, image: Image.Image) -> Image.Image:
         """What the model sees of a picture."""

@@ -1,12 +1,17 @@
 """Which device to run on, and in which precisions."""
 
+import gc
+import logging
 import platform
+import re
+from contextlib import suppress
 from typing import get_args
 
 import torch
 
 from .protocol import BadInput, Precision, choice, quote
 
+log = logging.getLogger(__name__)
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -14,11 +19,25 @@ NAMES = {dtype: name for name, dtype in DTYPES.items()}
 def available_devices() -> list[str]:
     """Fastest first."""
     return [
-        *(f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)),
+        *(
+            f"cuda:{index}"
+            for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+            if _has_kernels(index)
+        ),
         *(f"xpu:{index}" for index in range(torch.xpu.device_count() if torch.xpu.is_available() else 0)),
         *(["mps"] if torch.backends.mps.is_available() else []),
         "cpu",
     ]
+
+
+def _has_kernels(index: int) -> bool:
+    """A build of torch sees cards that are too old for it, and fails only when it runs something on them."""
+    built = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if 10 * major + minor >= min(built, default=0):
+        return True
+    log.warning("cuda:%d is too old for this build of torch. Its CUDA 12.6 build supports older cards.", index)
+    return False
 
 
 def choose_device(name: str) -> torch.device:
@@ -58,3 +77,11 @@ def describe(device: torch.device) -> str:
     if device.type == "cpu":
         return f"cpu, {platform.machine()} {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
     return str(device)
+
+
+def release_memory(device: torch.device) -> None:
+    """Hand what torch has cached back to the driver, and so to Blender."""
+    gc.collect()
+    if device.type != "cpu":
+        with suppress(RuntimeError):  # After a fault the device may refuse everything.
+            getattr(torch, device.type).empty_cache()

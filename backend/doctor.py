@@ -10,9 +10,11 @@ from importlib.metadata import version
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from .devices import describe
+from .errors import explain
 from .layout import PARTS
 from .maps import HEIGHT, NORMAL_XY, USED
 from .pipeline import Pipeline
@@ -39,32 +41,37 @@ class Finding:
         return f"{self.name:<12}{verdict}{self.text}"
 
 
-def facts(pipeline: Pipeline) -> Iterator[Finding]:
-    model = pipeline.model
+def machine_facts() -> Iterator[Finding]:
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "open_clip_torch", "numpy", "pillow"))
     yield Finding("version", f"stablematerials {VERSION}, Python {platform.python_version()}, {platform.platform()}")
     yield Finding("packages", packages)
+
+
+def examine(pipeline: Pipeline, progress: Progress) -> Iterator[Finding]:
+    model, asked = pipeline.model, pipeline.vae.precision
     yield Finding("device", describe(pipeline.device))
-    yield Finding("precision", pipeline.vae.precision)
+    yield Finding("precision", asked)
     yield Finding("model", f"{model.name}, {model.defaults.steps} steps, guidance {model.defaults.guidance:g}")
     if model.name == "starter":
         yield Finding("note", STARTER_NOTE)
     yield Finding("weights", ", ".join(f"{part} {model.fingerprint(part)}" for part in PARTS if model.has(part)))
-
-
-def checks(pipeline: Pipeline, progress: Progress) -> list[Finding]:
-    asked, materials = pipeline.vae.precision, []
+    materials = []
     for index, prompt in enumerate(PROMPTS):
         progress("Making test materials", index / (len(PROMPTS) + 2))
         materials.append(_make(pipeline, prompt))
-    channels = torch.cat(materials)
     progress("Checking", len(PROMPTS) / (len(PROMPTS) + 2))
-    return [
-        check_seams(channels),
-        _check_half(pipeline, asked, materials[-1]),
-        _check_round_trip(pipeline, materials[0]),
-        check_normals(channels),
-    ]
+    checks = {
+        "seams": lambda: check_seams(torch.cat(materials)),
+        "normals": lambda: check_normals(torch.cat(materials)),
+        "round trip": lambda: _check_round_trip(pipeline, materials[0]),
+        "image": lambda: _check_towers(pipeline),
+        "half": lambda: _check_half(pipeline, asked, materials[-1]),
+    }
+    for name, check in checks.items():
+        try:
+            yield check()
+        except Exception as error:  # The other checks are worth having all the same.
+            yield Finding(name, explain(error).problem, False)
 
 
 def check_seams(channels: Tensor) -> Finding:
@@ -102,6 +109,15 @@ def _check_round_trip(pipeline: Pipeline, channels: Tensor) -> Finding:
     unused = channels[:, USED.stop]
     text = f"RMSE {error:.4f} (at most {MAX_ROUND_TRIP_ERROR}); channel 8 is {unused.mean():+.2f} +- {unused.std():.2f}"
     return Finding("round trip", text, error <= MAX_ROUND_TRIP_ERROR)
+
+
+def _check_towers(pipeline: Pipeline) -> Finding:
+    """Pictures of plain colours should each lie nearest to the words for their own colour."""
+    colours, embed = ("red", "green", "blue"), pipeline.embedder.embed
+    words = F.normalize(torch.cat([embed(f"{colour} fabric") for colour in colours]))
+    pictures = F.normalize(torch.cat([embed(Image.new("RGB", (8, 8), colour)) for colour in colours]))
+    matched = sum(nearest == index for index, nearest in enumerate((pictures @ words.T).argmax(1).tolist()))
+    return Finding("image", f"{matched} of {len(colours)} plain colours match their words", matched == len(colours))
 
 
 def _make(pipeline: Pipeline, prompt: str) -> Tensor:

@@ -46,8 +46,12 @@ class RemoteFile:
             return hashlib.file_digest(file, lambda: digest).hexdigest() == self.digest
 
     def partial(self, folder: Path) -> Path:
-        """Named by content, so that bytes of one revision never continue those of another."""
-        return folder / ".partial" / hashlib.sha256(f"{self.name} {self.digest}".encode()).hexdigest()[:16]
+        """Named by content too, so that bytes of one revision never continue those of another."""
+        return (
+            folder
+            / ".partial"
+            / f"{self.name.replace('/', '-')}.{hashlib.sha256(self.digest.encode()).hexdigest()[:16]}"
+        )
 
 
 @dataclass(frozen=True)
@@ -95,15 +99,28 @@ def download(offer: Offer, progress: Progress) -> Path:
             for file in wanted:
                 _fetch(offer, file, folder, lambda size, done=done: progress("Downloading", (done + size) / total))  # type: ignore[misc]
                 done += file.size
-            if wanted:
-                (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
-            for file in wanted:
-                (folder / file.name).parent.mkdir(exist_ok=True)
-                file.partial(folder).replace(folder / file.name)
-            shutil.rmtree(folder / ".partial")
-            record = {"repository": offer.repository, "revision": offer.revision, "licence": offer.licence}
-            (folder / home.DOWNLOAD_RECORD).write_text(json.dumps(record, indent=2) + "\n")
+            _install(offer, wanted, folder)
     return folder
+
+
+def _install(offer: Offer, fetched: list[RemoteFile], folder: Path) -> None:
+    path = folder / home.DOWNLOAD_RECORD
+    record = json.dumps(
+        {"repository": offer.repository, "revision": offer.revision, "licence": offer.licence}, indent=2
+    )
+    try:
+        for file in fetched:
+            (folder / file.name).parent.mkdir(exist_ok=True)
+            file.partial(folder).replace(folder / file.name)
+            if file is not fetched[-1] and path.exists() and path.read_text() != record:
+                path.unlink()  # For now the folder mixes two revisions.
+    except PermissionError as error:  # Windows cannot replace a file that is mapped.
+        raise Failure("The model's files are in use.", "Close what uses the model, and download again.") from error
+    path.write_text(record)
+    finished = {file.partial(folder).stem for file in offer.files}
+    for leftover in (folder / ".partial").iterdir():
+        if leftover.stem in finished:
+            leftover.unlink()
 
 
 class _Reporter(tqdm):

@@ -2,14 +2,27 @@
 
 from .protocol import Failure
 
-# torch raises a plain RuntimeError when a CPU or an Apple GPU runs out.
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "cannot allocate memory")
+# torch raises a plain RuntimeError when a CPU or an Apple GPU runs out. 1455 is Windows' full paging file.
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "not enough memory",
+    "error 1455",
+    "paging file",
+)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in OUT_OF_MEMORY)
 
 
 def explain(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
-    if isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in OUT_OF_MEMORY):
-        return Failure("Memory ran out.", "Close other programs, or choose a smaller size or another device.")
+    if is_out_of_memory(error):
+        return Failure(
+            "Memory ran out.", "Close other programs, make fewer or smaller materials, or change the device."
+        )
     problem = f"Unexpected {type(error).__name__}: {str(error)[:300].rstrip('.')}."
     return Failure(problem, "Please report it, with the output of `stablematerials doctor`.")

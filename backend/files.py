@@ -4,11 +4,12 @@ import itertools
 import json
 import re
 import shutil
+import time
 import unicodedata
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from torch import Tensor
 from .protocol import BadInput, Failure
 
 RECORD, PREVIEW, LATENT, PROMPT_IMAGE = "material.json", "preview.png", "latent.safetensors", "prompt.png"
+DRAFT, ABANDONED_SECONDS = ".partial-", 24 * 3600
 
 
 def material_name(words: str, seed: int) -> str:
@@ -38,7 +40,10 @@ def check_writable(parent: Path) -> None:
     """Find out before the work is done, and not after."""
     try:
         with _draft(parent):
-            pass
+            for draft in parent.glob(DRAFT + "[0-9a-f]" * 12):  # Left by a process that was killed.
+                with suppress(OSError):
+                    if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                        shutil.rmtree(draft)
     except OSError as error:
         raise BadInput(f"Cannot write to {parent} ({error.strerror}).", "Choose another output folder.") from error
 
@@ -60,7 +65,7 @@ def write_material(
 
 @contextmanager
 def _draft(parent: Path) -> Iterator[Path]:
-    draft = parent / f".partial-{uuid.uuid4().hex[:12]}"
+    draft = parent / (DRAFT + uuid.uuid4().hex[:12])
     draft.mkdir(parents=True)
     try:
         yield draft
@@ -69,12 +74,14 @@ def _draft(parent: Path) -> Iterator[Path]:
 
 
 def _publish(draft: Path, name: str) -> Path:
-    for number in itertools.count(1):
-        folder = draft.with_name(name if number == 1 else f"{name}-{number}")
+    names = (draft.with_name(name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
+    folder, deadline = next(names), time.monotonic() + 2
+    while True:
+        while folder.exists():
+            folder = next(names)
         try:
-            if not folder.exists():
-                return draft.rename(folder)
-        except OSError:
-            if not folder.exists():  # Otherwise another process took the name just now.
+            return draft.rename(folder)
+        except OSError:  # Another process took the name just now, or a virus scanner holds one of the files.
+            if time.monotonic() > deadline:
                 raise
-    raise AssertionError
+            time.sleep(0.05)

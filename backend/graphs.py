@@ -1,5 +1,7 @@
 """CUDA graphs: a network's hundreds of kernel launches, replayed as one."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MAX_GRAPHS = 8
+# Recording costs about as much as three plain calls, so a single material never pays for it.
+PLAIN_CALLS = 3
+# Beyond this, new shapes run plainly. Deleting a graph would free the cuBLAS workspace that the others use.
+MAX_GRAPHS = 16
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,26 +31,27 @@ class Recording:
 
 
 class Graphs:
-    """Runs a call plainly the first time that it sees its shapes, and from the second time on as a graph."""
+    """Runs a call plainly until its shapes have come up a few times, and from then on as a graph."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.stream = torch.cuda.Stream(device)
         self.pool = torch.cuda.graph_pool_handle()
-        self.seen: set[Hashable] = set()
-        self.recordings: dict[Hashable, Recording] = {}  # Least recently used first.
+        self.calls: Counter[Hashable] = Counter()
+        self.recordings: dict[Hashable, Recording] = {}
+        self.room = MAX_GRAPHS
 
     def run(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
         key = (function, *(argument.shape if isinstance(argument, Tensor) else argument for argument in arguments))
-        if key not in self.seen:
-            self.seen.add(key)
-            return function(*arguments)
+        self.calls[key] += 1
         with torch.cuda.device(self.device):
-            known = key in self.recordings
-            self.recordings[key] = self.recordings.pop(key) if known else self._record(function, arguments)
-            if len(self.recordings) > MAX_GRAPHS:
-                del self.recordings[next(iter(self.recordings))]
-            return self.recordings[key].replay(arguments)
+            if key not in self.recordings and self.calls[key] > PLAIN_CALLS and len(self.recordings) < self.room:
+                try:
+                    self.recordings[key] = self._record(function, arguments)
+                except RuntimeError as error:  # Most likely the card is too small for the graphs' own memory.
+                    log.warning("Continuing without CUDA graphs: %s", error)
+                    self.recordings, self.room = {}, 0
+            return self.recordings[key].replay(arguments) if key in self.recordings else function(*arguments)
 
     def _record(self, function: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Recording:
         inputs = [argument.clone() if isinstance(argument, Tensor) else argument for argument in arguments]

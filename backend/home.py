@@ -9,9 +9,13 @@ PUBLISHED_REPOSITORY = "gvecchio/StableMaterials"
 DOWNLOAD_RECORD = "download.json"  # Written last: a download without it is unfinished.
 
 
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (pathlib's raises on a name such as "~scan.png")
+
+
 def data_folder() -> Path:
     if chosen := os.environ.get("STABLEMATERIALS_HOME"):
-        return Path(chosen).expanduser().absolute()
+        return absolute(chosen)
     if sys.platform == "win32":
         return Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local") / "StableMaterials"
     if sys.platform == "darwin":

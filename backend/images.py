@@ -1,12 +1,14 @@
 """Pictures as prompts: whatever was saved, the model gets it upright in 8-bit sRGB."""
 
 import io
+import struct
 import warnings
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, ImageStat, UnidentifiedImageError
 
+from . import home
 from .protocol import MAX_IMAGE_PIXELS, BadInput
 
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript.
@@ -15,7 +17,7 @@ REMEDY = "Save it as PNG or JPEG and try again."
 
 
 def read_image(path: str) -> Image.Image:
-    file = Path(path).expanduser()
+    file = home.absolute(path)
     too_large = BadInput(f"The image {file} has over {MAX_IMAGE_PIXELS:,} pixels.", "Scale it down and try again.")
     try:
         if not file.is_file():
@@ -24,14 +26,19 @@ def read_image(path: str) -> Image.Image:
         with quietly, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise too_large
-            return _plain(ImageOps.exif_transpose(image))
+            image.load()
+            with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken metadata, and so do we.
+                ImageOps.exif_transpose(image, in_place=True)
+            return _plain(image)
+    except BadInput:
+        raise
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
         raise BadInput(f"The file {file} is not an image in a format that can be read.", REMEDY) from error
     except PermissionError as error:
         raise BadInput(f"The image {file} may not be read.", "Check its permissions.") from error
-    except (OSError, ValueError, SyntaxError, ImageCms.PyCMSError) as error:
+    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         raise BadInput(f"The image {file} is damaged ({error}).", REMEDY) from error
 
 
@@ -56,7 +63,8 @@ def _plain(image: Image.Image) -> Image.Image:
         image = image.convert("LA" if Image.getmodebase(image.mode) == "L" else "RGBA")
         alpha = image.getchannel("A")
     if profile:
-        image = _apply_profile(image, ImageCms.ImageCmsProfile(io.BytesIO(profile)))
+        with suppress(OSError, ImageCms.PyCMSError):
+            image = _apply_profile(image, ImageCms.ImageCmsProfile(io.BytesIO(profile)))
     image = image.convert("RGB")
     if alpha:  # What lies under transparency is arbitrary. The average of the rest adds no colour of its own.
         average = ImageStat.Stat(image, alpha if alpha.getbbox() else None).mean

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 from . import home
 from .config import Config, Unsupported
+from .errors import is_out_of_memory
 from .layout import CONFIG, SAMPLING, SCHEDULER, weights_file
 from .networks.tuning import Network
 from .networks.weights import assign
@@ -44,7 +45,7 @@ class Model:
     def __init__(self, name: str | PathLike[str] | None = None) -> None:
         """`name` is "starter", "published", a folder or a downloaded hub id. This never downloads."""
         text = fspath(name) if name else home.default_model()
-        folder, repository = Path(text).expanduser(), home.hub_repository(text)
+        folder, repository = home.absolute(text), home.hub_repository(text)
         if text == "starter":
             self.name, self.folder, self.repair = text, STARTER, "Install StableMaterials again."
         elif text != "published" and folder.is_dir():
@@ -131,6 +132,8 @@ class Model:
         except FileNotFoundError as error:
             raise BadInput(f"The model {self.name} is incomplete: {file} is missing.", self.repair) from error
         except unreadable as error:
+            if is_out_of_memory(error):
+                raise
             raise self.damaged(f"{file} cannot be read ({error})") from error
         except ValueError as error:
             raise self.damaged(f"{file} {error}") from error

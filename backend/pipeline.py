@@ -67,10 +67,13 @@ class Pipeline:
 
     @classmethod
     def load(
-        cls, model: str | PathLike[str] | None = None, device: str = "auto", precision: Precision = "auto"
+        cls,
+        model: str | PathLike[str] | None = None,
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
     ) -> Self:
         """Open "starter", "published", a folder or a downloaded hub id. Each network is read when first needed."""
-        chosen = choose_device(device)
+        chosen = choose_device(str(device))
         return cls(Model(model), chosen, precisions(chosen, precision))
 
     def generate(
@@ -95,7 +98,7 @@ class Pipeline:
         report = progress or (lambda stage, fraction: None)
         plan = self.plan(request)
         self._check_weights(weights or {})
-        parent = Path(out).expanduser().absolute() if out else home.materials_folder()
+        parent = home.absolute(out) if out else home.materials_folder()
         files.check_writable(parent)
         for stage in plan.stages:
             report("Loading the model", 0)
@@ -210,6 +213,10 @@ class Pipeline:
                 notes.append(f"The prompt is too long for the model, which did not read from {quote(unread)} on.")
         if max(request.size) > max(request.sample_size):
             notes.append(f"The maps are enlarged from {max(request.sample_size)} px, and hold no finer detail.")
+        stretch = request.size[0] / request.size[1] / (request.sample_size[0] / request.sample_size[1])
+        if (stretch := max(stretch, 1 / stretch) - 1) > 0.02:
+            sampled = "x".join(map(str, request.sample_size))
+            notes.append(f"The maps are stretched by {stretch:.0%}, since the model sampled them at {sampled}.")
         return tuple(notes)
 
     def _check_fit(self, unet: Stage, towers: list[Stage]) -> None:

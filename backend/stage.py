@@ -66,8 +66,9 @@ class Stage(Generic[Network]):
 def is_sound(batch: Tensor) -> bool:
     """Whether every sample is finite and varies in some channel. One flat map is normal; nine are an overflow."""
     values = batch[:, None]
-    if batch.ndim == 4:  # The middle only: zero padding makes even a constant vary at the border.
-        height, width = batch.shape[2:]
-        values = batch[:, :, height // 4 : height - height // 4, width // 4 : width - width // 4].flatten(2)
+    if batch.ndim == 4:
+        # Even a constant varies at a zero-padded border, and rounding in the upsamplers gives it a period of 8.
+        rows, columns = (slice(side // 4, side - side // 4, 8 if side >= 64 else 1) for side in batch.shape[2:])
+        values = batch[:, :, rows, columns].flatten(2)
     varies = (values != values[..., :1]).flatten(1).any(1)
     return bool(varies.all() & batch.sum().isfinite())

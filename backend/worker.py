@@ -8,11 +8,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from .errors import explain
-from .layout import PARTS, weights_file
 from .protocol import (
     MAX_MESSAGE_BYTES,
     PROTOCOL_VERSION,
@@ -50,11 +50,12 @@ class Worker:
         self.output, self.output_lock = output, threading.Lock()
         self.waiting: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self.unfinished: dict[int, Job] = {}
+        self.saving = False
         self.pipeline: Pipeline | None = None
         self.pipeline_key: object = None
 
     def send(self, event: str, id: int | None, **fields: Any) -> None:
-        with self.output_lock:
+        with self.output_lock, suppress(OSError):  # If the parent has gone, `listen` is about to notice.
             self.output.write(json_line({"event": event, "id": id, **fields}).encode())
             self.output.flush()
 
@@ -69,7 +70,7 @@ class Worker:
             for job in list(self.unfinished.values()):
                 job.cancelled.set()
             deadline = time.monotonic() + EXIT_GRACE_SECONDS
-            while self.unfinished and time.monotonic() < deadline:
+            while self.saving or (self.unfinished and time.monotonic() < deadline):
                 time.sleep(0.01)
             os._exit(0)
 
@@ -77,8 +78,9 @@ class Worker:
         while True:
             job = self.waiting.get()
             event, fields = self._run(job)
-            self.send(event, job.id, **fields)
+            self.saving = False
             del self.unfinished[job.id]
+            self.send(event, job.id, **fields)
 
     def _accept(self, line: bytes) -> None:
         id = None
@@ -101,6 +103,7 @@ class Worker:
         def progress(stage: str, fraction: float) -> None:
             if job.cancelled.is_set():
                 raise Cancelled
+            self.saving = stage == "Saving"
             self.send("progress", job.id, stage=stage, fraction=round(fraction, 4))
 
         command: Callable[..., None] = self._generate if job.command == "generate" else self._download
@@ -113,9 +116,20 @@ class Worker:
             return "error", failure.to_json()
         except Exception as error:
             traceback.print_exc()
-            self.pipeline = None  # It may be what is broken, or what fills the memory.
-            return "error", explain(error).to_json()
-        return "done", {}
+            fields = explain(error).to_json()
+        else:
+            return "done", {}
+        self._unload()  # The pipeline may be what is broken, or what fills the memory.
+        return "error", fields
+
+    def _unload(self) -> None:
+        pipeline, self.pipeline = self.pipeline, None
+        if pipeline:
+            from .devices import release_memory
+
+            device = pipeline.device
+            del pipeline
+            release_memory(device)
 
     def _generate(
         self,
@@ -130,9 +144,12 @@ class Worker:
         from .pipeline import Pipeline
 
         fresh = Pipeline.load(**settings)
-        files = [fresh.model.folder / weights_file(part) for part in PARTS if fresh.model.has(part)]
+        files = [
+            file for pattern in ("*.json", "*/*.json", "*/*.safetensors") for file in fresh.model.folder.glob(pattern)
+        ]
         key = fresh.device, settings.get("precision", "auto"), {file: file.stat().st_mtime_ns for file in files}
         if self.pipeline is None or key != self.pipeline_key:
+            self._unload()
             self.pipeline, self.pipeline_key = fresh, key
         self.send("device", id, device=str(fresh.device))
         for material in self.pipeline.stream(checked, out, progress, weights):
@@ -141,6 +158,7 @@ class Worker:
     def _download(self, id: int, progress: Progress, **options: Any) -> None:
         from .download import download, offer
 
+        self._unload()  # Windows cannot replace a file that is mapped.
         offered = offer(**options)
         self.send("offer", id, text=str(offered))
         download(offered, progress)

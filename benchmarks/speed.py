@@ -41,8 +41,8 @@ def main() -> None:
         "diffusers, circular padding and channels-last": lambda text, size: circular.generate(text, 1, size)[0].cpu(),
         "StableMaterials, files written": ours,
     }
-    # A GPU warms up per shape, and records its graphs on the second run. A CPU only has to page the weights in.
-    for size in [256] if pipeline.device.type == "cpu" else [arguments.size] * 2:
+    # A GPU warms up per shape, and records its graphs on the fourth run. A CPU only has to page the weights in.
+    for size in [256] if pipeline.device.type == "cpu" else [arguments.size] * 4:
         for contender in contenders.values():
             contender("warm-up", size)
     seconds: dict[str, list[float]] = {name: [] for name in contenders}

@@ -2,6 +2,7 @@
 
 import atexit
 
+import addon_utils
 import bpy
 
 from . import api, command, session
@@ -15,18 +16,22 @@ _CLASSES = (preferences.Preferences, *operators.CLASSES, *engine_operators.CLASS
 _commands: list[object] = []
 
 
+def _disable() -> None:
+    addon_utils.disable(__name__)
+
+
 def register() -> None:
     for module in _MODULES:
         module.register()
     for cls in _CLASSES:
         bpy.utils.register_class(cls)
     _commands.append(bpy.utils.register_cli_command("stablematerials", command.main))
-    if not bpy.app.binary_path:  # As a Python module Blender disables no add-on at exit, and then hangs or crashes.
-        atexit.register(unregister)
+    if not bpy.app.binary_path:  # As a Python module Blender hangs or crashes at exit while an add-on is enabled.
+        atexit.register(_disable)
 
 
 def unregister() -> None:
-    atexit.unregister(unregister)
+    atexit.unregister(_disable)
     bpy.utils.unregister_cli_command(_commands.pop())
     for cls in reversed(_CLASSES):
         bpy.utils.unregister_class(cls)

@@ -8,17 +8,18 @@ from typing import Any, get_args
 
 import bpy
 
-from . import maintenance, session
+from . import home, maintenance, session
 from .engine.environment import State
 from .engine.hardware import BUILDS
 from .library import Folder
 from .making import Picture, generation_job, regeneration_job
 from .protocol import BadInput, Failure, Material, choice, quote
 from .scene import materials, targets
+from .scene.displacement import displace
 from .scene.materials import mark_as_asset
 from .scene.targets import Projection
 
-__all__ = ["BadInput", "Failure", "apply", "download", "generate", "mark_as_asset", "regenerate", "setup"]
+__all__ = ["BadInput", "Failure", "apply", "displace", "download", "generate", "mark_as_asset", "regenerate", "setup"]
 
 Objects = Iterable[bpy.types.Object | str] | None
 
@@ -65,7 +66,7 @@ def regenerate(
 
 def setup(*, repair: bool = False, torch: str | None = None) -> None:
     """Build the engine, unless it is ready. `torch` is "auto", "nvidia" or "cpu"."""
-    if repair or session.current().environment.state() is not State.READY:
+    if repair or torch or session.current().environment.state() is not State.READY:
         maintenance.install_job(repair, torch and choice("torch build", torch, BUILDS)).run_here()
 
 
@@ -98,9 +99,11 @@ def choose_targets(objects: Objects, tile_size: float, projection: Projection) -
         if not isinstance(obj, bpy.types.Object):
             raise BadInput(f"There is no object {quote(given)}.", "Check its name.")
         found.append(obj)
-    if found and not any(obj.type in targets.SURFACES for obj in found):
-        raise BadInput(f"{found[0].name} has no surface for a material.", "Choose a mesh, a curve or a text.")
-    return targets.snapshot(found, projection)
+    chosen = targets.snapshot(found, projection)
+    if found and not chosen:
+        remedy = "Choose a mesh, a curve or a text. In Edit Mode, select some faces."
+        raise BadInput(f"{found[0].name} has no surface to put a material on.", remedy)
+    return chosen
 
 
 def apply_to(
@@ -111,11 +114,11 @@ def apply_to(
         raise BadInput(" ".join(applied.skipped), f"Any other objects have the material, which is in {folder.path}")
     if not chosen:
         return materials.obtain(folder, None if projection == "triplanar" else 1.0, tile_size)
-    return applied.materials[0]
+    return applied.material
 
 
 def _absolute(path: str | PathLike[str]) -> Path:
-    return Path(bpy.path.abspath(str(path))).expanduser().absolute()
+    return home.absolute(bpy.path.abspath(str(path)))
 
 
 def _announce(material: Material) -> None:

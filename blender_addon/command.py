@@ -27,8 +27,12 @@ def generate(arguments: Namespace) -> None:
             bpy.ops.wm.open_mainfile(filepath=str(arguments.open.absolute()), load_ui=False, use_scripts=False)
         except RuntimeError as error:
             raise BadInput(f"Blender cannot open {arguments.open}.", "Give the path of a .blend file.") from error
+        if bpy.context.mode != "OBJECT":  # A file reopens in the mode that it was saved in.
+            bpy.ops.object.mode_set(mode="OBJECT")
     placement = arguments.tile_size, arguments.projection
     chosen, made = api.choose_targets(arguments.objects, *placement) if saved else [], list[Material]()
+    if arguments.open and not chosen:
+        raise BadInput(f"Nothing with a surface is selected in {arguments.open}.", "Name some with --objects.")
 
     def receive(material: Material) -> None:
         made.append(material)

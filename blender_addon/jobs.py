@@ -3,23 +3,27 @@
 import queue
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .protocol import Cancelled, Failure, Material, Progress
+
+# Runs on the main thread. One with much to do is a generator, and gets a timer tick for each of its steps.
+Receiver = Callable[[Material], Iterator[object] | None]
 
 
 @dataclass(eq=False)
 class Job:
     title: str
     work: Callable[["Job"], None]  # Runs on the job's thread.
-    receive: Callable[[Material], None] = lambda material: None  # Runs on the main thread.
+    receive: Receiver = lambda material: None
     watch: Progress = lambda stage, fraction: None  # Runs on the job's thread.
     stage: str = "Waiting"
     fraction: float = 0
     outcome: str = ""
     failure: Failure | None = None
     thread: threading.Thread | None = None
+    delivery: Iterator[object] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     arrived: queue.SimpleQueue[Material] = field(default_factory=queue.SimpleQueue)
 
@@ -33,7 +37,13 @@ class Job:
             self.work(self)
         finally:
             while not self.arrived.empty():
-                self.receive(self.arrived.get())
+                list(self.receive(self.arrived.get()) or ())
+
+    def deliver_a_step(self) -> None:
+        steps, self.delivery = self.delivery or self.receive(self.arrived.get()), None
+        for _ in steps or ():
+            self.delivery = steps
+            break
 
     def guarded(self, action: Callable[[], None]) -> None:
         try:
@@ -62,10 +72,10 @@ class Lane:
             job.thread = threading.Thread(target=job.guarded, args=[lambda: job.work(job)], daemon=True)
             job.thread.start()
         running = job.thread.is_alive()  # Read first: once it is False, nothing more can arrive.
-        if job.arrived.empty():
+        if job.arrived.empty() and not job.delivery:
             return None if running else self.jobs.pop(0)
         if deliver:
-            job.guarded(lambda: job.receive(job.arrived.get()))
+            job.guarded(job.deliver_a_step)
         return None
 
     def cancel(self, job: Job) -> None:

@@ -23,8 +23,9 @@ PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
 
 def installer_for(online: bool, build: str | None = None) -> Callable[[Job], Installer]:
     """Reads Blender's settings now, since the job's thread may not."""
-    current, build = session.current(), build or preferences().torch_build
-    return lambda job: Installer(current.environment, current.variables, job.progress, job.cancelled, online, build)
+    current, chosen = session.current(), preferences()
+    choices = online, build or chosen.torch_build, {"device": chosen.device, "precision": chosen.precision}
+    return lambda job: Installer(current.environment, current.variables, job.progress, job.cancelled, *choices)
 
 
 def install_job(repair: bool = False, build: str | None = None) -> Job:
@@ -55,6 +56,9 @@ def download_job() -> Job:
     if not bpy.app.online_access:
         raise Failure("The model has to be downloaded, and Blender's online access is off.", ONLINE_REMEDY)
     current, installer, python = session.current(), installer_for(online=False), engine_python()
+    if home.default_model() == "published":  # A repair replaces files that the worker may have open.
+        current.making.cancel_all()
+        current.worker.stop()
 
     def work(job: Job) -> None:
         def on_event(event: Event) -> None:

@@ -1,7 +1,7 @@
 """The jobs that make materials, shared by the operators, the API and the command line."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,20 +10,18 @@ import bpy
 
 from . import session
 from .engine.client import Event
-from .jobs import Job
+from .jobs import Job, Receiver
 from .library import Folder
 from .maintenance import engine_python
 from .protocol import BadInput, Material, Request
 from .scene import materials
 from .scene.prompt_image import image_file
-from .ui.preferences import preferences
+from .ui.preferences import model_name, preferences
 
 Picture: TypeAlias = bpy.types.Image | str | Path | None
 
 
-def generation_job(
-    options: dict[str, Any], image: Picture, receive: Callable[[Material], None], **settings: Any
-) -> Job:
+def generation_job(options: dict[str, Any], image: Picture, receive: Receiver, **settings: Any) -> Job:
     """`options` are a request's fields. `settings` are the worker's, and default to the preferences."""
     request = Request.from_json({**options, "image": "to follow" if image else None})
     current, python, chosen = session.current(), engine_python(), preferences()
@@ -33,7 +31,7 @@ def generation_job(
         request = replace(request, image=str(image_file(image, Path(scratch.name))))
     given = {name: value for name, value in settings.items() if value is not None}
     defaults = {"device": chosen.device, "precision": chosen.precision}
-    model = given.pop("model", None) or chosen.model_name()
+    model = given.pop("model", None) or model_name(chosen)
     message = {"command": "generate", "request": request.to_json(), "model": model, **defaults, **given}
 
     def work(job: Job) -> None:
@@ -63,9 +61,10 @@ def regeneration_job(
     if recipe.request.image and not isinstance(image, bpy.types.Image):
         raise BadInput("The picture that this material was made from has been deleted.", "Generate it anew.")
 
-    def receive(result: Material) -> None:
+    def receive(result: Material) -> Iterator[object]:
+        yield from materials.packing(folder := Folder.read(result.folder))
         for survivor in (candidate for candidate in bpy.data.materials if candidate.session_uid == uid):
-            materials.replace_maps(survivor, Folder.read(result.folder))
+            materials.replace_maps(survivor, folder)
         done(result)
 
     # A recipe may come from a stranger, so it can choose between our own two models and nothing else.

@@ -80,6 +80,8 @@ def tick() -> float | None:
         for region in area.regions:
             if area.type == "PREFERENCES" or (region.type == "UI" and area.type in ("VIEW_3D", "NODE_EDITOR")):
                 region.tag_redraw()
+    if not busy and any(job.delivery for job in session.jobs):
+        return 0
     return TICK_SECONDS if session.jobs else None
 
 

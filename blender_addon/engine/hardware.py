@@ -1,8 +1,12 @@
 """Which build of torch suits this machine."""
 
+import os
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from platform import mac_ver
 
 from ..protocol import Failure
 from .processes import spawn
@@ -15,6 +19,15 @@ BUILDS = ("auto", "nvidia", "cpu")
 class Nvidia:
     capability: float
     driver: int
+
+
+def check_system() -> None:
+    """What torch needs and uv cannot install. Finding out now saves a download of gigabytes."""
+    if sys.platform == "darwin" and int(mac_ver()[0].split(".")[0]) < 14:
+        raise Failure("PyTorch needs macOS 14 or later.", "Update macOS.")
+    if sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll").exists():
+        remedy = "Install it from https://aka.ms/vs/17/release/vc_redist.x64.exe, and run set-up again."
+        raise Failure("PyTorch needs the Microsoft Visual C++ Redistributable.", remedy)
 
 
 def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:

@@ -10,13 +10,13 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..protocol import Cancelled, Failure, Progress
 from .client import POLL_SECONDS, Worker
 from .environment import Environment
-from .hardware import PYPI, device_name, find_nvidia, gigabytes_needed, torch_sources
+from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
 from .processes import spawn
 
 OWN_PYTHON = "3.13"
@@ -24,7 +24,7 @@ ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless
 
 
 class UvFailed(Failure):
-    pass
+    resolved = False  # Whether uv had found the packages before it failed.
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Installer:
     cancelled: threading.Event
     online: bool
     build: str = "auto"
+    test_settings: Mapping[str, str] = field(default_factory=dict)  # The device and precision of the self-test.
 
     def install(self, repair: bool = False) -> str:
         """Returns a sentence on the outcome."""
@@ -43,12 +44,13 @@ class Installer:
         if not (self.online or offline_bundle or (previous and not repair)):
             raise Failure("Set-up needs to download PyTorch, and Blender's online access is off.", ONLINE_REMEDY)
         self.progress("Checking this machine", 0)
+        check_system()
         if offline_bundle:
             if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
                 problem = f"This offline bundle is for Python {offline_bundle['python']}, and Blender has {ours}."
                 raise Failure(problem, f"Install the bundle for Python {ours}.")
             sources = [offline_bundle["torch"]]
-        elif previous and not repair:
+        elif not self.online:
             sources = [previous["torch"]]
         else:
             sources = torch_sources(sys.platform, find_nvidia(self.variables), self.build)
@@ -84,7 +86,7 @@ class Installer:
         worker = Worker(self.variables, self.log)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
             request = {"text": "stone wall", "sample_size": 128}
-            message = {"command": "generate", "request": request, "model": model, "out": out}
+            message = {"command": "generate", "request": request, "model": model, "out": out, **self.test_settings}
             try:
                 worker.run(python or self.environment.own_python, message, lambda event: None, self.cancelled)
             finally:
@@ -103,6 +105,8 @@ class Installer:
         ]
         # Relative, because uv splits these options' values at spaces.
         command += ["--directory", bundle.folder, "--constraint", "pins.txt", "--reinstall-package", "stablematerials"]
+        if self._torch_note.exists() and self._torch_note.read_text() != source:  # Every build satisfies the same pin.
+            command += ["--reinstall-package", "torch", "--reinstall-package", "torchvision"]
         if bundle.facts.get("offline"):
             command += ["--offline", "--no-index", "--find-links", "wheels"]
         elif source != PYPI:
@@ -112,6 +116,10 @@ class Installer:
     @property
     def log(self) -> Path:
         return self.environment.root.with_name("setup.log")
+
+    @property
+    def _torch_note(self) -> Path:
+        return self.environment.venv / "torch-source.txt"
 
     @property
     def _uv_path(self) -> Path:
@@ -138,12 +146,17 @@ class Installer:
 
     def _install_packages(self, sources: list[str]) -> str:
         self.progress("Finding packages", 0.05)
-        for source in sources[:-1]:
-            with suppress(UvFailed):
-                self._uv(self.install_command(source))
-                return source
-        self._uv(self.install_command(sources[-1]))
-        return sources[-1]
+        source, *fallbacks = sources
+        if not self._torch_note.exists() or self._torch_note.read_text() != source:
+            self._check_space(source)
+        try:
+            self._uv(self.install_command(source))
+        except UvFailed as failure:
+            if failure.resolved or not fallbacks:  # A download that broke off is resumed, not swapped for a larger one.
+                raise
+            return self._install_packages(fallbacks)
+        self._torch_note.write_text(source)
+        return source
 
     def _uv(self, arguments: list[str | Path]) -> None:
         root = self.environment.root
@@ -172,7 +185,9 @@ class Installer:
         if process.returncode:
             reason = next((line for line in reversed(said) if line and not line.startswith("hint")), "no message")
             remedy = "Check the connection and run set-up again: it resumes." if self.online else ONLINE_REMEDY
-            raise UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
+            failure = UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
+            failure.resolved = any(line.startswith("Resolved") for line in said)
+            raise failure
 
     def _lines(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
         lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -1,23 +1,49 @@
-"""Giving displacement enough geometry to move."""
+"""True displacement, and the geometry that it needs."""
 
 import math
 
 import bpy
 
-MODIFIER = "StableMaterials Subdivision"
-RENDER_FACES = 500_000
+from ..protocol import BadInput
+from . import controls
+from .nodes import REST_NORMAL
+
+SUBDIVISION, NORMALS = "StableMaterials Subdivision", "StableMaterials Normals"
+RENDER_FACES = 500_000  # Over all the objects.
 RELIEF_DEPTH = 0.03  # Of the tile's width.
 
 
-def displace(material: bpy.types.Material, objects: list[bpy.types.Object]) -> None:
-    controls = material.stablematerials
-    controls.displacement = controls.displacement or RELIEF_DEPTH * controls.tile_size
-    for obj in objects:
-        shows_it = any(slot.material == material for slot in obj.material_slots)
-        if obj.type == "MESH" and shows_it and obj.is_editable and MODIFIER not in obj.modifiers:
-            evaluated = obj.evaluated_get(bpy.context.evaluated_depsgraph_get())
-            levels = int(math.log(RENDER_FACES / max(1, len(evaluated.data.polygons)), 4))
-            if levels > 0:
-                modifier = obj.modifiers.new(MODIFIER, "SUBSURF")
-                modifier.subdivision_type, modifier.uv_smooth = "SIMPLE", "NONE"  # The shape and the UVs stay.
-                modifier.levels, modifier.render_levels = max(0, levels - 2), levels
+def displace(material: bpy.types.Material) -> None:
+    """Turn on true displacement, and subdivide the scene's meshes that show `material`."""
+    if not controls.is_intact(material):
+        raise BadInput("This material's nodes have been changed.", "Connect its height map by hand.")
+    live = material.stablematerials
+    live.displacement = live.displacement or RELIEF_DEPTH * live.tile_size
+    meshes = [obj for obj in bpy.context.scene.objects if obj.type == "MESH" and obj.is_editable]
+    meshes = [obj for obj in meshes if any(slot.material == material for slot in obj.material_slots)]
+    depsgraph = bpy.context.evaluated_depsgraph_get()
+    for obj, faces in [(obj, len(obj.evaluated_get(depsgraph).data.polygons)) for obj in meshes]:
+        if controls.is_triplanar(material) and NORMALS not in obj.modifiers:
+            obj.modifiers.new(NORMALS, "NODES").node_group = _normal_keeper()
+        levels = int(math.log(RENDER_FACES / len(meshes) / max(1, faces), 4))
+        if levels > 0 and SUBDIVISION not in obj.modifiers:
+            modifier = obj.modifiers.new(SUBDIVISION, "SUBSURF")
+            modifier.subdivision_type, modifier.uv_smooth = "SIMPLE", "NONE"  # The shape and the UVs stay.
+            modifier.levels, modifier.render_levels = max(0, levels - 2), levels
+
+
+def _normal_keeper() -> bpy.types.NodeTree:
+    """A shader sees only displaced normals, by which steep relief would switch to another triplanar side."""
+    if tree := bpy.data.node_groups.get((NORMALS, None)):
+        return tree
+    tree = bpy.data.node_groups.new(NORMALS, "GeometryNodeTree")
+    for direction in ("INPUT", "OUTPUT"):
+        tree.interface.new_socket("Geometry", in_out=direction, socket_type="NodeSocketGeometry")
+    kinds = ("NodeGroupInput", "GeometryNodeInputNormal", "GeometryNodeStoreNamedAttribute", "NodeGroupOutput")
+    given, normal, store, result = map(tree.nodes.new, kinds)
+    given.location, normal.location, result.location = (-200, 0), (-200, -150), (200, 0)
+    store.data_type, store.domain, store.inputs["Name"].default_value = "FLOAT_VECTOR", "CORNER", REST_NORMAL
+    tree.links.new(given.outputs[0], store.inputs["Geometry"])
+    tree.links.new(normal.outputs[0], store.inputs["Value"])
+    tree.links.new(store.outputs[0], result.inputs[0])
+    return tree

@@ -1,7 +1,9 @@
 """From a material folder to a Blender material that needs nothing outside its .blend file."""
 
+import math
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import bpy
@@ -15,6 +17,7 @@ from . import controls, nodes
 RECIPE, UV_FACTOR = "stablematerials_recipe", "stablematerials_uv_property"
 FOLDER_NAME, FOLDER_KEY = "stablematerials_folder", "stablematerials_key"
 PREVIEW, PROMPT_IMAGE, MAP_KIND = "stablematerials_preview", "stablematerials_prompt", "stablematerials_map"
+FIRST_TILE_SIZE, PACKED_SIZE = "stablematerials_first_tile_size", "stablematerials_packed_size"
 UV_FACTOR_PREFIX = "stablematerials_uv_"
 NOT_TAGS = {"a", "an", "and", "at", "by", "from", "in", "of", "on", "the", "with"}
 
@@ -29,20 +32,28 @@ def recipe(material: bpy.types.Material) -> Recipe:
     return Recipe.parse(material[RECIPE])
 
 
-def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float) -> bpy.types.Material:
-    """The file's material for this folder, with its tweaks, or a new one. Triplanar if `metres_per_uv` is None."""
+def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float, exact: bool = False) -> bpy.types.Material:
+    """The material that this file has for these choices, with its tweaks, or a new one.
+
+    It is triplanar if `metres_per_uv` is None. `exact` asks for one that was made for UVs of just that size.
+    """
     key, triplanar = folder.key, metres_per_uv is None
     for material in bpy.data.materials:
-        usable = material.get(FOLDER_KEY) == key and material.is_editable and controls.is_intact(material)
-        if usable and controls.is_triplanar(material) == triplanar:
-            return material
+        if material.get(FOLDER_KEY) == key and material.is_editable and controls.is_intact(material):
+            fits = (
+                not exact
+                or triplanar
+                or math.isclose(material[controls.METRES_PER_UNIT], metres_per_uv or 0, rel_tol=0.01)
+            )
+            if fits and controls.is_triplanar(material) == triplanar and material.get(FIRST_TILE_SIZE) == tile_size:
+                return material
     images = _load_images(folder)
     material = bpy.data.materials.new(f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}")
     if not triplanar:
         material[UV_FACTOR] = UV_FACTOR_PREFIX + uuid.uuid4().hex[:8]
     nodes.build(material, images, material.get(UV_FACTOR))
     width, height = folder.recipe.request.size or (1, 1)
-    material[controls.ASPECT] = height / width
+    material[controls.ASPECT], material[FIRST_TILE_SIZE] = height / width, float(tile_size)
     material[controls.METRES_PER_UNIT] = metres_per_uv or bpy.context.scene.unit_settings.scale_length
     controls.place(material.stablematerials, tile_size, 0)
     _remember(material, folder, images)
@@ -50,15 +61,24 @@ def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float) -> bpy
 
 
 def replace_maps(material: bpy.types.Material, folder: Folder) -> None:
-    """Other materials that share the old images or node groups, such as a copy of this one, keep them."""
+    """Swap the material's own maps. A copy of it that shares its images or node groups keeps the old ones."""
     images, copies = _load_images(folder), dict[bpy.types.NodeTree, bpy.types.NodeTree]()
+
+    def is_own_map(node: bpy.types.Node) -> bool:
+        return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material[FOLDER_KEY]
+
+    def holds_own_map(node: bpy.types.Node) -> bool:
+        inner = node.node_tree.nodes if node.type == "GROUP" and node.node_tree else []
+        return any(is_own_map(child) or holds_own_map(child) for child in inner)
 
     def swap(tree: bpy.types.NodeTree) -> None:
         for node in tree.nodes:
-            if _map_kind(node) in MAPS:
+            if is_own_map(node) and node.image.get(MAP_KIND) in images:
+                if not _is_pristine(node.image):  # Paint stays in the file, though nothing shows it any more.
+                    node.image.use_fake_user = True
                 node.image = images[node.image[MAP_KIND]]
-            elif node.type == "GROUP" and _uses_maps(group := node.node_tree):
-                if group not in copies:
+            elif holds_own_map(node):
+                if (group := node.node_tree) not in copies:
                     copies[group] = group.copy()
                     swap(copies[group])
                 node.node_tree = copies[group]
@@ -82,16 +102,6 @@ def mark_as_asset(material: bpy.types.Material) -> None:
         preview.image_pixels_float.foreach_set(pixels)
 
 
-def _map_kind(node: bpy.types.Node) -> str | None:
-    return node.image.get(MAP_KIND) if node.type == "TEX_IMAGE" and node.image else None
-
-
-def _uses_maps(tree: bpy.types.NodeTree | None) -> bool:
-    return tree is not None and any(
-        _map_kind(node) or _uses_maps(getattr(node, "node_tree", None)) for node in tree.nodes
-    )
-
-
 def _remember(material: bpy.types.Material, folder: Folder, images: nodes.Images) -> None:
     material[RECIPE], material[FOLDER_NAME], material[FOLDER_KEY] = folder.recipe.text, folder.path.name, folder.key
     for name, kind in ((PREVIEW, "preview"), (PROMPT_IMAGE, "prompt")):
@@ -99,23 +109,35 @@ def _remember(material: bpy.types.Material, folder: Folder, images: nodes.Images
             material[name] = images[kind]
 
 
-def _load_images(folder: Folder) -> dict[str, bpy.types.Image]:
+def packing(folder: Folder) -> Iterator[tuple[str, bpy.types.Image]]:
+    """The folder's images by kind. Each is packed as it is asked for, so that a timer can take one per tick."""
     extras = {kind: file for kind in ("preview", "prompt") if (file := folder.extra(f"{kind}.png"))}
-    stem = f"{_shorten(folder.maps['normal'].stem.removesuffix('_normal'), 32)}_{folder.key}"
-    return {kind: _packed(file, f"{stem}_{kind}.png", kind) for kind, file in {**folder.maps, **extras}.items()}
+    key, stem = folder.key, _shorten(folder.maps["normal"].stem.removesuffix("_normal"), 32)
+    for kind, file in {**folder.maps, **extras}.items():
+        known = (image for image in bpy.data.images if (image.get(FOLDER_KEY), image.get(MAP_KIND)) == (key, kind))
+        image = next(filter(_is_pristine, known), None) or _pack(file, f"{stem}_{key}_{kind}.png", kind)
+        image[FOLDER_KEY] = key
+        yield kind, image
 
 
-def _packed(file: Path, name: str, kind: str) -> bpy.types.Image:
-    known = bpy.data.images.get((name, None))
-    if known and not known.is_dirty and known.packed_file and known.packed_file.size == file.stat().st_size:
-        return known
+def _load_images(folder: Folder) -> dict[str, bpy.types.Image]:
+    return dict(packing(folder))
+
+
+def _is_pristine(image: bpy.types.Image) -> bool:
+    unchanged = image.packed_file and image.packed_file.size == image.get(PACKED_SIZE)
+    return bool(unchanged) and image.is_editable and not image.is_dirty
+
+
+def _pack(file: Path, name: str, kind: str) -> bpy.types.Image:
     image = bpy.data.images.load(str(file))
     if kind in MAPS and kind != "basecolor":
         image.colorspace_settings.is_data = True  # The name "Non-Color" does not exist in every OCIO configuration.
     image.pack()
-    # Where Unpack should put it. The real path would also give the user's name away in a shared file.
-    image.filepath_raw = image.packed_files[0].filepath = f"//textures/{name}"
-    image.name, image[MAP_KIND] = name, kind
+    image.name, image[MAP_KIND], image[PACKED_SIZE] = name, kind, image.packed_file.size
+    # The real path would give the user's name away. Blender saves the whole buffer, so it is written over first.
+    for path in ("_" * 1023, f"//textures/{name}"):
+        image.filepath_raw = image.packed_files[0].filepath = path
     return image
 
 

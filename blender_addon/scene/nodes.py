@@ -1,6 +1,6 @@
 """A material's node tree.
 
-With UVs, the images, the Mapping node and the factors sit where the glTF and USD exporters look for them.
+The images, the Mapping node and the factors sit where the glTF and USD exporters look for them.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ LABELS = {
     "height": "Height",
 }
 COLOURS = dict.fromkeys(LABELS.values(), "Color")
+REST_NORMAL = "stablematerials_normal"  # A mesh attribute: the normal before displacement.
 CENTRE, FLAT = (0.5, 0.5, 0.5), (0.0, 0.0, 1.0)
 
 # The nodes that `controls` adjusts.
@@ -40,6 +41,10 @@ PLACES = {
     **{TINT: (2, 400), METAL: (2, 30), ROUGHNESS: (2, -20), RELIEF: (2, -300), DISPLACEMENT: (1, -520)},
     **{"Principled BSDF": (1, 180), "Material Output": (0, 180)},
 }
+TRIPLANAR_PLACES = {
+    **{"UV": (7, 0), MAPPING: (6, -700), NORMAL_MAP: (5, -260)},
+    **{f"Project {label}": (4, height) for label, height in ROWS.items()},
+}
 
 
 def build(material: bpy.types.Material, images: Images, uv_factor_property: str | None) -> None:
@@ -51,7 +56,13 @@ def build(material: bpy.types.Material, images: Images, uv_factor_property: str 
     variation = _variation_group(name, images)
     if uv_factor_property is None:
         triplanar = _triplanar_group(name, _plane_group(name, images, variation))
-        maps = dict(graph.add("Group", {"Strength": 1}, MAPPING, node_tree=triplanar).outputs.items())
+        projected = graph.add("Group", {"Strength": 1}, MAPPING, node_tree=triplanar).outputs
+        # Exporters know no triplanar mapping. They find these images instead, which the factor of 1 hides from renders.
+        maps = _textures(graph, images, graph.add("TexCoord", name="UV").outputs["UV"])
+        maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
+        for label in maps:
+            kind = "VECTOR" if label == "Normal" else "RGBA"
+            maps[label] = graph.mix(kind, 1, maps[label], projected[label], f"Project {label}")
     else:
         uv = graph.add("TexCoord", name="UV").outputs["UV"]
         factor = graph.add(
@@ -76,10 +87,9 @@ def build(material: bpy.types.Material, images: Images, uv_factor_property: str 
     graph.add(
         "OutputMaterial", {"Surface": shader.outputs[0], "Displacement": displacement.outputs[0]}, "Material Output"
     )
-    graph.finish(places=PLACES | ({MAPPING: (5, 40)} if uv_factor_property is None else {}))
+    graph.finish(places=PLACES | (TRIPLANAR_PLACES if uv_factor_property is None else {}))
     graph.tree.links.remove(displacement.outputs[0].links[0])
-    if base_colour := graph.tree.nodes.get("Base Color"):  # Solid view shows the active image.
-        graph.tree.nodes.active = base_colour
+    graph.tree.nodes.active = graph.tree.nodes["Base Color"]  # Solid view shows the active image.
 
 
 def _textures(graph: Graph, images: Images, vector: Socket) -> dict[str, Socket]:
@@ -146,7 +156,13 @@ def _triplanar_group(name: str, plane: bpy.types.NodeTree) -> bpy.types.NodeTree
         ]
 
     surface = graph.add("NewGeometry", hide=True).outputs["Normal"]
-    shared = {"Position": to_world(graph.add("TexCoord", hide=True).outputs["Object"]), "Surface": surface}
+    rest = graph.add("Attribute", attribute_name=REST_NORMAL).outputs["Vector"]
+    coordinates = graph.add("TexCoord").outputs
+    local = graph.mix(
+        "VECTOR", graph.math("GREATER_THAN", graph.vector("LENGTH", rest), 0), coordinates["Normal"], rest
+    )
+    facing = graph.add("VectorTransform", {0: local}, vector_type="NORMAL", convert_from="OBJECT", convert_to="WORLD")
+    shared = {"Position": to_world(coordinates["Object"]), "Surface": facing.outputs[0]}
     shared |= {control: given[control] for control in controls}
     x, y, z = (graph.vector("NORMALIZE", to_world(axis)) for axis in ((1, 0, 0), (0, 1, 0), FLAT))
     first, *others = (

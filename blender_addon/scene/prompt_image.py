@@ -8,6 +8,7 @@ import bpy
 import numpy as np
 from mathutils import Color
 
+from .. import home
 from ..protocol import MAX_IMAGE_PIXELS, BadInput
 
 # The worker reads these itself, with their EXIF rotation and colour profile, which Blender ignores.
@@ -33,7 +34,7 @@ def image_file(source: bpy.types.Image | str | Path, scratch: Path) -> Path:
     """`source` is a datablock, a file's path or a datablock's name. The result is a copy, taken as it is now."""
     if isinstance(source, bpy.types.Image):
         return _export(source, scratch)
-    path = Path(bpy.path.abspath(str(source))).expanduser().absolute()
+    path = home.absolute(bpy.path.abspath(str(source)))
     if isinstance(source, str) and source in bpy.data.images:
         return _export(bpy.data.images[source], scratch)
     if not path.is_file():

@@ -1,7 +1,10 @@
 """What a job applies its material to: noted when it begins, and found again when it ends."""
 
+import itertools
 import math
-from collections.abc import Iterable
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,17 +15,19 @@ import numpy as np
 from ..library import Folder
 from . import materials
 from .controls import METRES_PER_UNIT
+from .uv_size import UvMeasure
 
 Projection = Literal["auto", "uv", "triplanar"]
 SURFACES = ("MESH", "CURVE", "SURFACE", "FONT", "META")
-SAMPLED_FACES = 200
+SLICE_SECONDS, MIN_PER_SLICE = 0.015, 20
 
 
 @dataclass(frozen=True)
 class Target:
     uid: int  # Unlike a name or a reference, it survives renaming and undo.
     name: str
-    slot: int
+    slots: list[int | None]  # The uid of each slot's material.
+    active_slot: int
     metres_per_uv: float | None  # None for triplanar.
     faces: np.ndarray | None = None  # In Edit Mode, which faces were selected.
     vertex_count: int = 0
@@ -30,7 +35,7 @@ class Target:
 
 @dataclass
 class Applied:
-    materials: list[bpy.types.Material] = field(default_factory=list)
+    material: bpy.types.Material | None = None  # The first target's. Valid until the next undo.
     skipped: list[str] = field(default_factory=list)  # A sentence for each object that was left alone.
 
 
@@ -43,8 +48,9 @@ def selection(context: Any) -> list[bpy.types.Object]:
 
 
 def snapshot(objects: Iterable[bpy.types.Object], projection: Projection = "auto") -> list[Target]:
-    depsgraph, targets = bpy.context.evaluated_depsgraph_get(), []
-    for obj in (obj for obj in objects if obj.type in SURFACES):
+    surfaces, targets = [obj for obj in objects if obj.type in SURFACES], []
+    measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(surfaces))
+    for obj in surfaces:
         faces, vertex_count = None, 0
         if obj.type == "MESH" and obj.mode == "EDIT":
             if not obj.data.total_face_sel:
@@ -52,35 +58,70 @@ def snapshot(objects: Iterable[bpy.types.Object], projection: Projection = "auto
             obj.update_from_editmode()
             faces, vertex_count = np.empty(len(obj.data.polygons), bool), len(obj.data.vertices)
             obj.data.polygons.foreach_get("select", faces)
-        density = None if projection == "triplanar" else _metres_per_uv(obj.evaluated_get(depsgraph))
+        density = None if projection == "triplanar" else measure.metres_per_uv(obj, faces)
         density = density or (1.0 if projection == "uv" else None)
-        targets.append(Target(obj.session_uid, obj.name, obj.active_material_index, density, faces, vertex_count))
+        targets.append(
+            Target(obj.session_uid, obj.name, _slots(obj), obj.active_material_index, density, faces, vertex_count)
+        )
     return targets
 
 
 def apply(folder: Folder, targets: list[Target], tile_size: float) -> Applied:
-    applied, found = Applied(), {obj.session_uid: obj for obj in bpy.data.objects}
-    chosen = {target.uid for target in targets}
-    shared = {obj.data for uid, obj in found.items() if uid not in chosen}
-    made: dict[bool, bpy.types.Material] = {}
-    owners: dict[tuple[Any, int], bpy.types.Material] = {}  # What this call has put in a mesh's own slots.
-    for target in targets:
-        obj = found.get(target.uid)
-        if obstacle := _obstacle(obj, target):
-            applied.skipped.append(f"{target.name} {obstacle}.")
-            continue
-        assert obj is not None
-        if (triplanar := target.metres_per_uv is None) not in made:
-            made[triplanar] = materials.obtain(folder, target.metres_per_uv, tile_size)
-        material = made[triplanar]
-        if target.faces is None:
-            taken = owners.setdefault((obj.data, target.slot), material) != material
-            _fill_slot(obj, target.slot, material, keep_data=taken or obj.data in shared)
-        else:
-            _paint_faces(obj, np.flatnonzero(target.faces), material)
-        _match_tile_size(obj, material, target.metres_per_uv)
-    applied.materials = list(made.values())
+    *_, applied = applying(folder, targets, tile_size)
     return applied
+
+
+def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterator[Applied]:
+    """Yields the outcome so far every few milliseconds. No reference is kept across that, since the user may undo."""
+    applied, waiting, chosen = Applied(), deque(targets), {target.uid for target in targets}
+    owners: dict[tuple[int, int], int] = {}  # By mesh and slot, the material that this call has put there.
+    first = None
+    while waiting:
+        deadline = time.perf_counter() + SLICE_SECONDS
+        found = {obj.session_uid: obj for obj in bpy.data.objects}
+        shared = {obj.data for uid, obj in found.items() if uid not in chosen}
+        made: dict[object, bpy.types.Material] = {}
+        for count in itertools.count():
+            if not waiting or (count >= MIN_PER_SLICE and time.perf_counter() > deadline):
+                break
+            target = waiting.popleft()
+            obj = found.get(target.uid)
+            if obstacle := _obstacle(obj, target):
+                applied.skipped.append(f"{target.name} {obstacle}.")
+                continue
+            assert obj is not None
+            exact = bool(obj.override_library)  # An override cannot save a new property, such as our UV factor.
+            if (kind := (target.metres_per_uv is None, exact and target.metres_per_uv)) not in made:
+                made[kind] = materials.obtain(folder, target.metres_per_uv, tile_size, exact)
+            material, slot = made[kind], _slot_now(obj, target) or 0
+            if target.faces is None:
+                taken = owners.setdefault((obj.data.session_uid, slot), material.session_uid) != material.session_uid
+                _fill_slot(obj, slot, material, keep_data=taken or obj.data in shared)
+            else:
+                _paint_faces(obj, np.flatnonzero(target.faces), material)
+            _match_tile_size(obj, material, target.metres_per_uv)
+            first = first or material.session_uid
+        if waiting:
+            yield applied
+    applied.material = next((material for material in bpy.data.materials if material.session_uid == first), None)
+    yield applied
+
+
+def _slots(obj: bpy.types.Object) -> list[int | None]:
+    return [slot.material.session_uid if slot.material else None for slot in obj.material_slots]
+
+
+def _slot_now(obj: bpy.types.Object, target: Target) -> int | None:
+    """Where the slot that was active is now, though others have been added, removed or moved. None if it has gone."""
+    slots, index = _slots(obj), target.active_slot
+    held = target.slots[index] if index < len(target.slots) else None
+    if index < len(slots) and slots[index] == held:
+        return index
+    if held and held in slots:
+        return slots.index(held)
+    if not slots:
+        return 0
+    return min(index, len(slots) - 1) if len(slots) == max(1, len(target.slots)) else None  # An earlier job filled it.
 
 
 def _obstacle(obj: bpy.types.Object | None, target: Target) -> str | None:
@@ -90,6 +131,8 @@ def _obstacle(obj: bpy.types.Object | None, target: Target) -> str | None:
         return "is linked from a library: make it local, or an editable override"
     if obj.override_library and not obj.material_slots:
         return "is an override with no material slot: add one in its library"
+    if target.faces is None and _slot_now(obj, target) is None:
+        return "has other material slots now: choose one and click the thumbnail"
     if target.faces is not None:
         mesh = bmesh.from_edit_mesh(obj.data) if obj.data.is_editmode else None
         counts = (len(mesh.faces), len(mesh.verts)) if mesh else (len(obj.data.polygons), len(obj.data.vertices))
@@ -104,7 +147,7 @@ def _fill_slot(obj: bpy.types.Object, index: int, material: bpy.types.Material, 
         if not _is_editable(obj.data):  # A slot cannot be added to a library's mesh.
             obj.data = obj.data.copy()
         obj.data.materials.append(None)
-    slot = obj.material_slots[min(index, len(obj.material_slots) - 1)]
+    slot = obj.material_slots[index]
     if keep_data or not _is_editable(obj.data):
         slot.link = "OBJECT"
     slot.material = material
@@ -123,12 +166,12 @@ def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.M
             held.append(added)
     obj.active_material_index = index = held.index(material)
     if mesh.is_editmode:
-        table = (editing := bmesh.from_edit_mesh(mesh)).faces
+        editing = bmesh.from_edit_mesh(mesh)
+        table = editing.faces
         table.ensure_lookup_table()
         for face in faces.tolist():
             table[face].material_index = index
         bmesh.update_edit_mesh(mesh, loop_triangles=False, destructive=False)
-        del editing
     else:
         indexes = np.empty(len(mesh.polygons), np.int32)
         mesh.polygons.foreach_get("material_index", indexes)
@@ -147,27 +190,3 @@ def _match_tile_size(obj: bpy.types.Object, material: bpy.types.Material, metres
     if metres_per_uv and not math.isclose(factor := metres_per_uv / material[METRES_PER_UNIT], 1, rel_tol=0.01):
         obj[name] = factor
     obj.update_tag()
-
-
-def _metres_per_uv(evaluated: bpy.types.Object) -> float | None:
-    """From the areas of a sample of faces. None without usable UVs."""
-    if evaluated.type != "MESH":
-        return None
-    mesh = evaluated.to_mesh()
-    try:
-        layer = next((layer for layer in mesh.uv_layers if layer.active_render), None)
-        if layer is None:
-            return None
-        area = uv_area = 0.0
-        to_world, count = evaluated.matrix_world, len(mesh.polygons)
-        for index in np.random.default_rng(0).choice(count, min(count, SAMPLED_FACES), replace=False).tolist():
-            face = mesh.polygons[index]
-            corners = face.vertices[:]
-            for offset in range(1, len(corners) - 1):
-                triangle = (0, offset, offset + 1)
-                a, b, c = (to_world @ mesh.vertices[corners[corner]].co for corner in triangle)
-                p, q, r = (layer.uv[face.loop_start + corner].vector for corner in triangle)
-                area, uv_area = area + (b - a).cross(c - a).length, uv_area + abs((q - p).cross(r - p))
-        return math.sqrt(area / uv_area) * bpy.context.scene.unit_settings.scale_length if area and uv_area else None
-    finally:
-        evaluated.to_mesh_clear()

@@ -35,8 +35,17 @@ def start(lane: Lane, job: Job) -> None:
         session.current().submit(lane, job)
 
 
-def push_undo(message: str) -> None:
-    """For changes made from the timer, which Blender does not record by itself."""
+class Arrived(bpy.types.Operator):
+    """A generated material was applied"""
+
+    bl_idname, bl_label, bl_options = "stablematerials.arrived", "Generate Material", {"REGISTER", "UNDO", "INTERNAL"}
+
+    def execute(self, context: Any) -> set[str]:
+        return {"FINISHED"}
+
+
+def push_undo() -> None:
+    """For changes made from the timer. After a bare undo step, adjusting the previous operator would discard them."""
     if not bpy.app.background:
         with bpy.context.temp_override(window=bpy.context.window or bpy.context.window_manager.windows[0]):
-            bpy.ops.ed.undo_push(message=message)
+            bpy.ops.stablematerials.arrived("EXEC_DEFAULT", True)

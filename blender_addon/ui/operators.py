@@ -1,5 +1,6 @@
 """Operators that make, choose and adjust materials."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ from .. import api, session
 from ..library import Folder
 from ..making import Picture, generation_job, regeneration_job
 from ..protocol import STARTER_NOTE, STEP_PRESETS, BadInput, Material
-from ..scene import controls, materials, targets
+from ..scene import materials, targets
 from ..scene.displacement import displace
-from .base import Action, push_undo, start
+from .base import Action, Arrived, push_undo, start
 from .settings import SIZES, prompt_image, request_options
 
 FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
@@ -38,14 +39,17 @@ def queue_generation(
     current, candidates = session.current(), list[Path]()
     chosen = targets.snapshot(targets.selection(context), projection)
 
-    def receive(material: Material) -> None:
+    def receive(material: Material) -> Iterator[object]:
         candidates.append(material.folder)
-        current.candidates, problems = candidates, []
+        current.candidates, problems = candidates, [] if chosen else [NOTHING_SELECTED]
+        if len(candidates) == 1 and {target.uid for target in chosen} & {obj.session_uid for obj in bpy.data.objects}:
+            yield from materials.packing(Folder.read(material.folder))
         if len(candidates) == 1:
-            applied = targets.apply(Folder.read(material.folder), chosen, tile_size)
-            problems = applied.skipped[:3] if chosen else [NOTHING_SELECTED]
-            if applied.materials:
-                push_undo("Generate Material")
+            for applied in targets.applying(Folder.read(material.folder), chosen, tile_size):
+                if applied.material:
+                    push_undo()
+                yield applied
+            problems += applied.skipped[:3]
         _note_arrival(material, *problems)
 
     current.submit(current.making, generation_job(options, image, receive))
@@ -112,7 +116,7 @@ class Apply(Action, bpy.types.Operator):
         if not chosen:
             raise BadInput("Nothing that can take a material is selected.", NOTHING_SELECTED)
         applied = targets.apply(Folder.read(Path(self.folder)), chosen, settings.tile_size)
-        session.current().say(" ".join(applied.skipped[:3]), failed=not applied.materials)
+        session.current().say(" ".join(applied.skipped[:3]), failed=not applied.material)
 
 
 class OnMaterial(Action):
@@ -130,7 +134,7 @@ class Regenerate(OnMaterial, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         def done(material: Material) -> None:
-            push_undo("Regenerate Material")
+            push_undo()
             _note_arrival(material)
 
         start(session.current().making, regeneration_job(active_material(context), int(self.size), done))
@@ -153,14 +157,12 @@ class ReuseRecipe(OnMaterial, bpy.types.Operator):
 
 
 class Displace(OnMaterial, bpy.types.Operator):
-    """Turn on true displacement, and subdivide the selected objects that show this material"""
+    """Turn on true displacement, and subdivide the objects that show this material"""
 
     bl_idname, bl_label, bl_options = "stablematerials.displace", "Displace and Subdivide", {"UNDO"}
 
     def act(self, context: Any) -> None:
-        if not controls.is_intact(material := context.object.active_material):
-            raise BadInput("This material's nodes have been changed.", "Connect its height map by hand.")
-        displace(material, [context.object, *targets.selection(context)])
+        displace(context.object.active_material)
 
 
 class MarkAsset(OnMaterial, bpy.types.Operator):
@@ -172,4 +174,4 @@ class MarkAsset(OnMaterial, bpy.types.Operator):
         materials.mark_as_asset(context.object.active_material)
 
 
-CLASSES = (Generate, Cancel, Apply, Regenerate, ReuseRecipe, Displace, MarkAsset)
+CLASSES = (Arrived, Generate, Cancel, Apply, Regenerate, ReuseRecipe, Displace, MarkAsset)

@@ -122,8 +122,10 @@ class Adjust(Section):
             widgets.paragraph(layout, context, str(error), "ERROR")
         if controls.is_intact(material):
             live, column = material.stablematerials, layout.column(align=True)
-            for name in ("tile_size", "rotation", "roughness", "normal_strength", "break_repetition", "displacement"):
+            for name in ("tile_size", "rotation", "roughness", "normal_strength", "break_repetition"):
                 column.prop(live, name)
+            if live.displacement:
+                column.prop(live, "displacement")
             layout.row().prop(live, "tint")
             _optional(layout, live, "override_metal", "metal")
         else:

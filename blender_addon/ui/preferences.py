@@ -1,5 +1,6 @@
 """Choices that belong to this machine. They are kept out of .blend files, which may come from anyone."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import bpy
@@ -53,18 +54,24 @@ class Preferences(bpy.types.AddonPreferences):
         ),
     }
 
-    def model_name(self) -> str | None:
-        if self.model != "folder":
-            return None if self.model == "auto" else self.model
-        if not self.model_folder:
-            raise BadInput("No model folder is chosen.", "Choose one in the add-on's preferences.")
-        return bpy.path.abspath(self.model_folder)
-
     def draw(self, context: Any) -> None:
         from .panels import draw_preferences  # The panels read the preferences, so they cannot be imported first.
 
         draw_preferences(self, context)
 
 
-def preferences() -> Preferences:
-    return bpy.context.preferences.addons[ADDON].preferences
+def preferences() -> Any:
+    if entry := bpy.context.preferences.addons.get(ADDON):
+        return entry.preferences
+    # `blender --addons` enables an add-on without giving it any.
+    return SimpleNamespace(
+        **{name: Preferences.bl_rna.properties[name].default for name in Preferences.__annotations__}
+    )
+
+
+def model_name(chosen: Any) -> str | None:
+    if chosen.model != "folder":
+        return None if chosen.model == "auto" else chosen.model
+    if not chosen.model_folder:
+        raise BadInput("No model folder is chosen.", "Choose one in the add-on's preferences.")
+    return bpy.path.abspath(chosen.model_folder)

@@ -37,6 +37,7 @@ def test_json_goes_to_stdout_and_the_rest_to_stderr(cli, tmp_path):
         ([" \t"], ["prompt is empty", "Describe"]),
         (["--negative", "moss"], ["prompt is empty"]),
         (["--image", "missing.png"], ["no image file", "Check the path"]),
+        (["--image", "~scan.png"], ["no image file"]),
         (["--image", "."], ["no image file"]),
         (["--image", "text.png"], ["not an image", "Save it as PNG"]),
         (["--image", "cut.png"], ["damaged", "Save it as PNG"]),
@@ -111,7 +112,7 @@ def verdicts(report):
 
 def test_doctor_passes_the_starter(cli):
     result = cli("doctor", "--precision", "fp32")
-    assert verdicts(result.stdout) == {"seams": "ok", "round trip": "ok", "normals": "ok"}
+    assert verdicts(result.stdout) == {"seams": "ok", "round trip": "ok", "normals": "ok", "image": "ok"}
     assert result.returncode == 0 and STARTER_NOTE in result.stdout
 
 

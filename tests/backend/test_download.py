@@ -68,7 +68,7 @@ def test_a_killed_download_resumes_within_a_file(cli, hub, folder):
     hub.stall, hub.fetched = None, []
     assert cli("download").returncode == 0
     assert hub.fetched == [(UNET, 10 * 2**20)]
-    assert (folder / UNET).read_bytes() == hub.files[UNET] and not (folder / ".partial").exists()
+    assert (folder / UNET).read_bytes() == hub.files[UNET] and not list((folder / ".partial").iterdir())
 
 
 def test_a_cut_connection_is_taken_up_again(cli, hub, folder):

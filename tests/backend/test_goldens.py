@@ -86,6 +86,6 @@ def test_the_files_of_the_command_line_hold_the_golden(cli, small):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_cuda_graphs_give_what_plain_calls_give(small):
     pipeline = Pipeline.load(small, "cuda")
-    runs = [errors(pipeline, "small", name) for name in ("lcm_text", "lcm_image") * 3]
+    runs = [errors(pipeline, "small", name) for name in ("lcm_text", "lcm_image") * 4]
     assert pipeline.unets["lcm"].graphs.recordings and pipeline.vae.graphs.recordings
     assert max(max(run.values()) for run in runs) < 0.05

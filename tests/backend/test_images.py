@@ -23,6 +23,7 @@ FORMS = {
     "cmyk.tif": (PLAIN.convert("CMYK"), {}, PLAIN),
     "profile.png": (Image.merge("RGB", PLAIN.split()[::-1]), {"icc_profile": swapped_primaries(SRGB)}, PLAIN),
     "grey_with_an_rgb_profile.png": (Image.fromarray(GREY), {"icc_profile": SRGB}, Image.fromarray(GREY)),
+    "broken_metadata.png": (PLAIN, {"icc_profile": SRGB[:100], "exif": b"Exif\0\0junk"}, PLAIN),
     "16bit.png": (Image.fromarray(GREY.astype(np.uint16) * 257), {}, Image.fromarray(GREY)),
     "float.tif": (Image.fromarray(LINEAR), {}, Image.fromarray(GREY)),
     "palette.gif": (PLAIN.quantize(64), {}, PLAIN.quantize(64)),

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 from dataclasses import replace
 
@@ -169,3 +170,18 @@ def test_any_prompt_gives_a_plain_name():
     for _ in range(300):
         name = material_name("".join(rng.choices(pieces, k=rng.randint(0, 12))), 5)
         assert name.replace("_", "").isalnum() and name.endswith("_5") and len(name.encode()) < 200
+
+
+def test_only_abandoned_drafts_are_swept(pipeline, tmp_path):
+    old, recent, other = (
+        tmp_path / "out" / name for name in (".partial-" + "a" * 12, ".partial-" + "b" * 12, ".partial-mine")
+    )
+    for folder in (old, recent, other):
+        folder.mkdir(parents=True)
+        os.utime(folder, None if folder is recent else (0, 0))
+    pipeline.generate("sand", sample_size=64, out=tmp_path / "out")
+    assert [folder.exists() for folder in (old, recent, other)] == [False, True, True]
+
+
+def test_stretching_is_reported(pipeline):
+    assert "stretched by 100%" in pipeline.generate("sand", size="64x32", sample_size=64)[0].notes[0]

@@ -3,6 +3,7 @@ import pytest
 import torch
 from PIL import Image
 from stablematerials import BadInput, Pipeline, devices
+from stablematerials.conditions import Embedder
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.tuning import tune
 from stablematerials.networks.unet import UNet, UNetConfig
@@ -37,7 +38,8 @@ def test_only_the_stage_that_overflows_reruns_wider(copy, part, tensor):
 
 def test_constant_output_reruns_wider(copy):
     def underflow(tensors):  # Zero in fp16, which leaves only the biases.
-        tensors["post_quant_conv.weight"].mul_(1e-8)
+        weight = tensors["post_quant_conv.weight"]
+        weight.mul_(2e-8 / weight.abs().max())
         tensors["post_quant_conv.bias"].zero_()
         tensors["decoder.conv_in.weight"].mul_(1e4)
 
@@ -92,3 +94,27 @@ def test_the_networks_never_read_values_or_leave_their_device(pipeline):
     channels = vae.decode(unet(latent, one, prompt, one, "xy"), "xy")
     assert (channels.device, channels.dtype, channels.shape) == (meta, FP32, (2, 9, 64, 64))
     assert vae.encode(channels, "x").shape == latent.shape
+
+
+@pytest.mark.parametrize("dtype", [FP16, BF16])
+def test_clip_in_half_precision_as_on_a_gpu(pipeline, standin, dtype):
+    half = Embedder(pipeline.model, CPU, [dtype])
+    for source in ("old oak planks", Image.open(standin / "prompt.png")):
+        full = pipeline.embedder.embed(source)
+        assert 0 < (half.embed(source) - full).norm() / full.norm() < 0.02
+
+
+def test_group_norm_stays_exact_on_a_large_flat_map():
+    x = torch.randn(1, 8, 512, 512, generator=torch.manual_seed(0)) * 0.02 + torch.linspace(9.5, 10.5, 8).view(8, 1, 1)
+    norm = torch.nn.Sequential(torch.nn.GroupNorm(2, 8))
+    exact = torch.nn.functional.group_norm(x.double(), 2)
+    assert (tune(norm, CPU, FP32)(x.contiguous(memory_format=torch.channels_last)) - exact).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(("capability", "chosen"), [((6, 1), "cpu"), ((7, 5), "cuda:0"), ((12, 1), "cuda:0")])
+def test_a_card_that_is_too_old_for_this_torch_is_passed_over(monkeypatch, capability, chosen):
+    answers = {"is_available": True, "device_count": 1, "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"]}
+    for name, answer in (answers | {"get_device_capability": capability}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    assert str(devices.choose_device("auto")) == chosen

@@ -98,3 +98,13 @@ def test_it_exits_when_stdin_closes_even_in_a_job(tmp_path):
     worker.process.stdin.close()
     assert worker.process.wait(30) == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_warm_worker_notices_a_changed_model(worker, copy):
+    for steps in (2, 3):
+        (copy.folder / "sampling.json").write_text(json.dumps({"steps": steps}))
+        request = {"text": "sand", "sample_size": 64}
+        worker.send(
+            {"id": 1, "command": "generate", "model": str(copy.folder), "out": str(worker.out), "request": request}
+        )
+        assert sum(event.get("stage") == "Sampling" for event in worker.until()) == steps

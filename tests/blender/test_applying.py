@@ -5,7 +5,7 @@ import bmesh
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import PACKAGE, add, make_folder
+from blender_helpers import PACKAGE, add, images_of, make_folder
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_the_faces_selected_at_the_start(targets, read, folder, had_material, le
     select_faces(cube, 0)
     if leaves_edit_mode:
         bpy.ops.object.mode_set(mode="OBJECT")
-    (material,) = targets.apply(read(folder), chosen, 1).materials
+    material = targets.apply(read(folder), chosen, 1).material
     bpy.ops.object.mode_set(mode="OBJECT")
     assert face_materials(cube) == [old, material, old, old, material, old]
     assert material.node_tree.nodes["Mapping"].type == "MAPPING"
@@ -162,3 +162,63 @@ def test_a_folder_that_cannot_be_trusted(api, folder, change, phrase):
     with pytest.raises(api.BadInput, match=phrase):
         api.apply(folder)
     assert not bpy.data.images
+
+
+def test_another_tile_size_gives_another_material(api, folder):
+    small, large = (api.apply(folder, [add()], tile_size=size) for size in (1, 4))
+    assert [material.stablematerials.tile_size for material in (small, large)] == pytest.approx([1, 4])
+
+
+@pytest.mark.parametrize(("removed", "expected"), [(0, [None, "c"]), (1, ["a", "c"])])
+def test_the_slot_is_found_again_after_slots_were_removed(targets, read, folder, removed, expected):
+    plane = add()
+    for name in "abc":
+        plane.data.materials.append(bpy.data.materials.new(name))
+    plane.active_material_index = 1
+    chosen = targets.snapshot([plane])
+    plane.active_material_index = removed
+    bpy.ops.object.material_slot_remove()
+    applied = targets.apply(read(folder), chosen, 1)
+    assert slots(plane) == [bpy.data.materials[name] if name else applied.material for name in expected]
+    assert bool(applied.skipped) == (removed == 1)
+
+
+def test_uv_size_is_of_the_selected_faces_and_of_disabled_objects_too(targets, tmp_path):
+    cube = add("cube")
+    for vertex in cube.data.vertices:
+        vertex.co.z *= 4
+    top = next(face.index for face in cube.data.polygons if face.normal.z > 0.9)
+    hidden = add()
+    hidden.scale, hidden.hide_viewport = (10, 10, 10), True
+    bpy.context.view_layer.objects.active = cube
+    select_faces(cube, top)
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
+    assert [target.metres_per_uv for target in targets.snapshot(bpy.data.objects)] == pytest.approx([8, 20])
+
+
+def test_a_named_object_with_no_selected_face_is_an_error(api, folder):
+    select_faces(cube := add("cube"))
+    with pytest.raises(api.BadInput, match="select some faces"):
+        api.apply(folder, [cube])
+
+
+def test_hundreds_of_objects_share_one_material_across_ticks(targets, read, folder, monkeypatch):
+    monkeypatch.setattr(targets, "SLICE_SECONDS", 0)
+    mesh = add().data
+    objects = [bpy.data.objects.new("Copy", mesh.copy()) for _ in range(200)]
+    for obj in objects:
+        bpy.context.scene.collection.objects.link(obj)
+    assert len(list(targets.applying(read(folder), targets.snapshot(objects), 1))) == 10
+    assert {obj.active_material for obj in objects} == set(bpy.data.materials) and len(bpy.data.materials) == 1
+
+
+def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(api, addon, read, folder, tmp_path):
+    material, moss = api.apply(folder), images_of(api.apply(make_folder(tmp_path / "moss", text="Moss")))["basecolor"]
+    painted = images_of(material)["basecolor"]
+    painted.pixels[0] = 0.5
+    layer = material.node_tree.nodes.new("ShaderNodeTexImage")
+    layer.image = moss
+    addon.scene.materials.replace_maps(material, read(make_folder(tmp_path / "larger", (128, 128))))
+    assert layer.image == moss and material.node_tree.nodes["Base Color"].image.size[0] == 128
+    assert painted.use_fake_user and sum(image.use_fake_user for image in bpy.data.images) == 1

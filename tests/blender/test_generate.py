@@ -129,3 +129,13 @@ def test_the_example(tmp_path):
     """
     other_blender(script, ROOT / "examples/texture_scene.py", "--", tmp_path / "render.png")
     assert np.asarray(Image.open(tmp_path / "render.png").convert("L")).std() > 10
+
+
+def test_enabled_without_preferences_as_on_a_render_farm():
+    script = """
+        import addon_utils
+        api = addon_utils.enable(PACKAGE, persistent=True).api
+        assert PACKAGE not in bpy.context.preferences.addons
+        print(api.generate("sand", seed=1, sample_size=64).name)
+    """
+    assert "sand 1" in other_blender(script)

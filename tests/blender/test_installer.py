@@ -123,6 +123,12 @@ def test_without_a_card_the_general_build_stands_in_for_an_unreachable_index(mac
     assert "its general build" in installer.install() and machine.state == "READY"
 
 
+def test_another_build_of_torch_replaces_the_installed_one(machine):
+    machine.installer().install()
+    assert "torch" not in machine.installer().install_command("pypi")
+    assert ("--reinstall-package", "torch") in pairwise(machine.installer().install_command("cpu"))
+
+
 def test_cancelling_and_resuming(machine, addon):
     installer, gate = machine.installer(), threading.Event()
     machine.on_request = lambda path: path.endswith(".whl") and (installer.cancelled.set(), gate.wait(30))

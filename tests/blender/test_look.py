@@ -121,12 +121,23 @@ def test_displacement_moves_the_surface_and_replaces_the_normal_map(api, folder,
 
     assert (top()[:, 20, 0] > 0).sum() == 20
     bpy.ops.stablematerials.displace()
-    assert material.stablematerials.displacement == pytest.approx(0.03) and cube.modifiers[0].render_levels == 8
-    cube.modifiers[0].render_levels, material.stablematerials.displacement = 3, 0.4
+    assert material.stablematerials.displacement == pytest.approx(0.03) and cube.modifiers[-1].render_levels == 8
+    cube.modifiers[-1].render_levels, material.stablematerials.displacement = 3, 0.4
     assert (top()[:, 20, 0] > 0).sum() == 30  # Height 0.75 is a quarter of 0.4 m above the middle level.
     near(probe(material, "Normal", width=0.5), (0, 0, 1))
     material.stablematerials.displacement = 0
     near(probe(material, "Normal", width=0.5) @ (0, 0, 1), TILT[2])
+
+
+@both_projections
+def test_steep_displacement_does_not_move_the_colour(api, tmp_path, uv):
+    add(uv=uv)
+    material = api.apply(
+        make_folder(tmp_path / "ridged", height=np.tile(np.sin(np.arange(64) * np.pi / 4) / 2 + 0.5, (64, 1)))
+    )
+    flat = coordinates(material, width=1.7)
+    api.displace(material)
+    near(coordinates(material, width=1.7), flat)
 
 
 @pytest.mark.large

@@ -116,5 +116,5 @@ def other_blender(script, *arguments, wait=True, **variables):
     if not wait:
         return process
     output = process.communicate(timeout=1500)[0]
-    assert process.returncode == 0, output
+    assert process.returncode == 0, output[-1500:]
     return output

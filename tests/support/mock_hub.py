@@ -56,8 +56,10 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(hub.status, b"{}")
         elif path == f"/api/models/{hub.repository}":
             self.answer(200, json.dumps(hub.listing()).encode())
-        elif name in hub.files:
-            self.send_file(name)
+        elif name in hub.files and name.endswith(".safetensors"):  # The hub hands large files over to a CDN.
+            self.answer(302, b"", {"Location": f"{hub.url}/cdn/{name}"})
+        elif name.removeprefix("/cdn/") in hub.files:
+            self.send_file(name.removeprefix("/cdn/"))
         else:
             self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
 

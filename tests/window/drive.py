@@ -120,7 +120,10 @@ def generate_pick_undo_cancel():
     yield from press("RET")
     bpy.context.scene.stablematerials.use_seed = True
     yield from click("stablematerials.generate")
+    with bpy.context.temp_override(window=window(), area=editor()):
+        bpy.ops.object.shade_flat("EXEC_DEFAULT", True)
     yield from until(lambda: len(session.candidates) == 2)
+    assert "arrived" in bpy.context.active_operator.bl_idname  # Adjusting the earlier operator cannot discard it.
     yield from screenshot("5-arriving")
     yield from until(lambda: not session.jobs)
     assert len(session.candidates) == 4 and cube().active_material.name == "red brick wall 0"
