@@ -18,7 +18,7 @@ from backend.protocol import VERSION
 
 ROOT = Path(__file__).parent
 WHEELS = ROOT / "wheels"
-SHARED_MODULES = ("protocol.py", "home.py", "arguments.py")
+SHARED_MODULES = ("protocol.py", "home.py", "arguments.py", "library.py")
 BLENDER_PYTHONS = {"3.11": "Blender 4.2 to 5.0", "3.13": "Blender 5.1 and later"}
 GPU_LIBRARIES = ("nvidia-", "cuda-", "triton")  # Each build of torch pins its own.
 

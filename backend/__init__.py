@@ -1,20 +1,20 @@
 """Tileable PBR materials from a prompt or a picture."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .protocol import VERSION, BadInput, Cancelled, Failure, Material, Request
 
 if TYPE_CHECKING:
+    from .exporting import export
     from .pipeline import Pipeline
 
 __version__ = VERSION
-__all__ = ["BadInput", "Cancelled", "Failure", "Material", "Pipeline", "Request"]
+__all__ = ["BadInput", "Cancelled", "Failure", "Material", "Pipeline", "Request", "export"]
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `--help` and a refused request should not pay.
-    if name == "Pipeline":
-        from .pipeline import Pipeline
-
-        return Pipeline
+    if module := {"Pipeline": ".pipeline", "export": ".exporting"}.get(name):
+        return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any, NoReturn, get_args
 
-from .protocol import STEP_PRESETS, BadInput, Precision, Request, Sampler, Tile
+from .protocol import SIZE_RANGE, STEP_PRESETS, BadInput, ImageFormat, Precision, Preset, Request, Sampler, Tile
 
 
 class Parser(argparse.ArgumentParser):
@@ -12,14 +12,31 @@ class Parser(argparse.ArgumentParser):
         raise BadInput(f"{message[:1].upper()}{message[1:200]}.", f"See `{self.prog} --help`.")
 
 
-def add_request_arguments(parser: argparse.ArgumentParser) -> None:
+MAKERS = {
+    "generate": "make materials",
+    "vary": "make variations of a material or a texture set",
+    "repaint": "make part of a material anew, under a mask",
+    "refine": "make a material larger, with new detail",
+}
+SOURCE_HELP = "a material's folder, or a texture set's"
+
+
+def add_request_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     presets = ", ".join(map(str, STEP_PRESETS))
     add = parser.add_argument
+    if command != "generate":
+        parser.set_defaults(edit=command)
+        add("source", metavar="FOLDER", help=SOURCE_HELP)
+        add("--strength", metavar="near|far|X", help="how much may change, up to 1")
+    if command == "repaint":
+        add("--mask", metavar="FILE", required=True, help="white where the material should change")
     add("text", nargs="?", help='the material in words, such as "red brick wall"')
     add("--image", metavar="FILE", help="a picture of the material, alone or with the text")
     add("--image-weight", type=float, metavar="X", help="the picture's share beside text, 0 to 1 (default: 0.5)")
     add("--negative", metavar="TEXT", help="what to steer away from")
-    add("--size", metavar="N|WxH", help="size of the maps (default: the sample size)")
+    if command != "repaint":
+        default = {"generate": "the sample size", "vary": "the source's", "refine": "twice the source's"}[command]
+        add("--size", metavar="N|WxH", help=f"size of the maps, up to {SIZE_RANGE[1]} (default: {default})")
     add("--sample-size", metavar="N|WxH", help="size that the model samples at, in multiples of 64 (default: 512)")
     add("--seed", type=int, metavar="N", help="default: random")
     add("--count", type=int, metavar="N", help="make N materials, from consecutive seeds")
@@ -27,6 +44,18 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add("--guidance", type=float, metavar="X", help="how closely to follow the prompt (default: the model's)")
     add("--sampler", choices=get_args(Sampler), help="default: lcm")
     add("--tile", choices=get_args(Tile), help="the axes that tile (default: xy)")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="FOLDER", help=SOURCE_HELP)
+    parser.add_argument("--preset", default="gltf", choices=get_args(Preset))
+    parser.add_argument("--format", default="png", choices=get_args(ImageFormat), help="height is always 16-bit PNG")
+    parser.add_argument("--out", metavar="DIR", default=".", help="where the new folder goes (default: here)")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,5 +66,5 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {field.name: getattr(arguments, field.name) for field in fields(Request)}
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(Request)}
     return {name: value for name, value in given.items() if value is not None}

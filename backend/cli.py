@@ -9,7 +9,15 @@ from typing import Self
 
 from tqdm import tqdm
 
-from .arguments import Parser, add_model_arguments, add_request_arguments, request_options
+from .arguments import (
+    MAKERS,
+    Parser,
+    add_export_arguments,
+    add_model_arguments,
+    add_output_arguments,
+    add_request_arguments,
+    request_options,
+)
 from .errors import explain
 from .protocol import VERSION, Request, json_line
 
@@ -53,6 +61,15 @@ def generate(arguments: Namespace) -> int:
     return 0
 
 
+def export(arguments: Namespace) -> int:
+    from .exporting import export
+
+    with ProgressBar() as progress:
+        folder = export(arguments.source, arguments.preset, arguments.format, arguments.out, progress)
+    print(folder)
+    return 0
+
+
 def download(arguments: Namespace) -> int:
     from . import download
 
@@ -88,12 +105,16 @@ def parser() -> Parser:
     root.add_argument("--version", action="version", version=VERSION)
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("generate", help="make materials")
-    add_request_arguments(command)
-    add_model_arguments(command)
-    command.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
-    command.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
-    command.set_defaults(run=generate)
+    for name, summary in MAKERS.items():
+        command = commands.add_parser(name, help=summary)
+        add_request_arguments(command, name)
+        add_model_arguments(command)
+        add_output_arguments(command)
+        command.set_defaults(run=generate)
+
+    command = commands.add_parser("export", help="pack a material's maps for a game engine")
+    add_export_arguments(command)
+    command.set_defaults(run=export)
 
     command = commands.add_parser("download", help="fetch, resume or repair the published model")
     command.add_argument("model", nargs="?", default="published", help="published (default) or a hub id")

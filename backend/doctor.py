@@ -16,11 +16,11 @@ from torch import Tensor
 from .devices import describe
 from .errors import explain
 from .layout import PARTS
-from .maps import HEIGHT, NORMAL_XY, USED
+from .maps import USED, lean_and_rise
 from .pipeline import Pipeline
 from .protocol import STARTER_NOTE, VERSION, Progress, Request
 from .stage import Stage
-from .tiling import seam_ratio, slope
+from .tiling import seam_ratio
 
 # Irregular surfaces with clear relief: a straight joint that happened to lie on the wrap would pass for a seam.
 PROMPTS = ("cobblestone walkway", "river pebbles", "tree bark")
@@ -83,12 +83,8 @@ def check_seams(channels: Tensor) -> Finding:
 
 def check_normals(channels: Tensor) -> Finding:
     """An OpenGL normal leans away from rising ground on both axes. A DirectX one would turn Y negative here."""
-    # Pooled, since height holds less fine detail than the normals do.
-    lean, rise = (
-        F.avg_pool2d(field, 4).transpose(0, 1).flatten(1)
-        for field in (channels[:, NORMAL_XY], slope(channels[:, HEIGHT]))
-    )
-    x, y = F.cosine_similarity(lean - lean.mean(1, keepdim=True), -rise).tolist()
+    lean, rise = lean_and_rise(channels)
+    x, y = F.cosine_similarity(lean, -rise).tolist()
     text = f"correlation with the height's slope: X {x:+.2f}, Y {y:+.2f} (OpenGL: both over +{MIN_SLOPE_AGREEMENT})"
     return Finding("normals", text, min(x, y) > MIN_SLOPE_AGREEMENT)
 

@@ -19,7 +19,7 @@ from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from . import home
-from .layout import CONFIG, PARTS, PROCESSOR, SAMPLING, SCHEDULER, UNETS, weights_file
+from .layout import CONFIG, PARTS, PROCESSOR, REFINERS, SAMPLING, SCHEDULER, UNETS, weights_file
 from .protocol import BadInput, Failure, Progress, one_line, quote
 
 OPTIONAL = (SAMPLING, "LICENSE", "LICENSE.md")
@@ -76,7 +76,8 @@ def offer(model: str = "published", ddim: bool = False) -> Offer:
         info = HfApi().model_info(repository, files_metadata=True, timeout=constants.DEFAULT_REQUEST_TIMEOUT)
     listed = {file.rfilename: file for file in info.siblings or []}
     ddim = ddim or (home.download_folder(repository) / weights_file(UNETS["ddim"])).exists()
-    parts = [part for part in PARTS if ddim or part != UNETS["ddim"]]
+    parts = [part for part in PARTS if ddim or part not in (UNETS["ddim"], REFINERS["ddim"])]
+    parts = [part for part in parts if part not in REFINERS.values() or weights_file(part) in listed]
     needed = [SCHEDULER, PROCESSOR, *(f"{part}/{CONFIG}" for part in parts), *map(weights_file, parts)]
     if missing := [name for name in needed if name not in listed]:
         raise BadInput(f"{repository} has no {missing[0]}.", "Choose a model in the StableMaterials layout.")

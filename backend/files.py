@@ -7,7 +7,7 @@ import shutil
 import time
 import unicodedata
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,22 +18,41 @@ from PIL import Image
 from safetensors.torch import save
 from torch import Tensor
 
+from .fields import Field
+from .library import LATENT, RECORD
 from .protocol import BadInput, Failure
 
-RECORD, PREVIEW, LATENT, PROMPT_IMAGE = "material.json", "preview.png", "latent.safetensors", "prompt.png"
 DRAFT, ABANDONED_SECONDS = ".partial-", 24 * 3600
+SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"compress_level": 1},
+    ".jpg": {"quality": 95, "subsampling": 0},  # Subsampling would blur packed channels into each other.
+    ".webp": {"lossless": True, "method": 1, "quality": 20},  # Lossy WebP always subsamples.
+}
 
 
-def material_name(words: str, seed: int) -> str:
-    """A file name on every system. The seed at its end keeps it from being a reserved name such as CON."""
-    slug = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).lower()))[:40].strip("_")
-    return f"{slug or 'material'}_{seed}"
+def slug(words: str) -> str:
+    """Safe in a file name on every system, once something is appended: alone it could be a name such as CON."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).lower()))[:40].strip("_") or "material"
 
 
 def to_image(values: Tensor, bits: int = 8) -> Image.Image:
     """From (1, C, H, W) in [0, 1]."""
-    levels = (values[0] * (2**bits - 1)).round_().permute(1, 2, 0).squeeze(2).cpu().numpy()
+    levels = (values[0].clamp(0, 1) * (2**bits - 1)).round_().permute(1, 2, 0).squeeze(2).numpy()
     return Image.fromarray(levels.astype(np.uint16 if bits == 16 else np.uint8, order="C"))
+
+
+def to_images(
+    field: Field, picks: Mapping[str, Callable[[Tensor], Tensor]], deep: set[str], on_block: Callable[[float], None]
+) -> dict[str, Image.Image]:
+    """An image for each of `picks`, in one pass over the field. Those named in `deep` get 16 bits."""
+    images: dict[str, Image.Image] = {}
+    for rows, columns, block in field.blocks(on_block):
+        for name, pick in picks.items():
+            piece = to_image(pick(block), 16 if name in deep else 8)
+            if name not in images:
+                images[name] = Image.new(piece.mode, field.size)
+            images[name].paste(piece, (columns.start, rows.start))
+    return images
 
 
 def check_writable(parent: Path) -> None:
@@ -48,15 +67,20 @@ def check_writable(parent: Path) -> None:
         raise BadInput(f"Cannot write to {parent} ({error.strerror}).", "Choose another output folder.") from error
 
 
-def write_material(
-    parent: Path, name: str, images: Mapping[str, Image.Image], latent: Tensor, record: Mapping[str, Any]
+def add_recipe(latent: Tensor, record: Mapping[str, Any], folder: Path) -> None:
+    (folder / LATENT).write_bytes(save({"latent": latent.cpu().contiguous()}))
+    record = {**record, "bytes": {kind: (folder / file).stat().st_size for kind, file in record["maps"].items()}}
+    (folder / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def write_folder(
+    parent: Path, name: str, images: Mapping[str, Image.Image], finish: Callable[[Path], None] = lambda folder: None
 ) -> Path:
     try:
         with _draft(parent) as draft:
             with ThreadPoolExecutor() as pool:  # Pillow compresses outside the interpreter lock.
-                list(pool.map(lambda file: images[file].save(draft / file, compress_level=1), images))
-            (draft / LATENT).write_bytes(save({"latent": latent.cpu().contiguous()}))
-            (draft / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+                list(pool.map(lambda file: images[file].save(draft / file, **SAVE_OPTIONS[Path(file).suffix]), images))
+            finish(draft)
             return _publish(draft, name)
     except OSError as error:
         problem = f"The material could not be written to {parent} ({error.strerror or error})."

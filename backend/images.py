@@ -3,7 +3,9 @@
 import io
 import struct
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, ImageStat, UnidentifiedImageError
@@ -16,7 +18,22 @@ FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PSD
 REMEDY = "Save it as PNG or JPEG and try again."
 
 
-def read_image(path: str) -> Image.Image:
+def read_image(path: str | Path, background: tuple[int, int, int] | None = None) -> Image.Image:
+    """Transparency shows `background`, or else the picture's average, which adds no colour of its own."""
+    with _opened(path) as image:
+        return _plain(image, background)
+
+
+def read_data(path: str | Path) -> np.ndarray:
+    """A map's values as stored, with no colour management: (H, W, C) bytes, or floats from 0 to 1 where it has more."""
+    with _opened(path) as image:
+        if image.mode == "F" or image.mode.startswith("I"):
+            return np.nan_to_num(np.atleast_3d(np.asarray(image, np.float32)) / (1 if image.mode == "F" else 65535))
+        return np.atleast_3d(np.array(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")))
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     file = home.absolute(path)
     too_large = BadInput(f"The image {file} has over {MAX_IMAGE_PIXELS:,} pixels.", "Scale it down and try again.")
     try:
@@ -29,7 +46,7 @@ def read_image(path: str) -> Image.Image:
             image.load()
             with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken metadata, and so do we.
                 ImageOps.exif_transpose(image, in_place=True)
-            return _plain(image)
+            yield image
     except BadInput:
         raise
     except Image.DecompressionBombError as error:
@@ -52,7 +69,7 @@ def centre_square(image: Image.Image, side: int) -> Image.Image:
     return image.resize((side, side), Image.Resampling.BICUBIC, box)
 
 
-def _plain(image: Image.Image) -> Image.Image:
+def _plain(image: Image.Image, background: tuple[int, int, int] | None) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode == "F":  # Floating point holds linear light.
         image, profile = Image.fromarray(np.uint8(srgb(np.nan_to_num(np.asarray(image))) * 255 + 0.5)), None
@@ -66,9 +83,9 @@ def _plain(image: Image.Image) -> Image.Image:
         with suppress(OSError, ImageCms.PyCMSError):
             image = _apply_profile(image, ImageCms.ImageCmsProfile(io.BytesIO(profile)))
     image = image.convert("RGB")
-    if alpha:  # What lies under transparency is arbitrary. The average of the rest adds no colour of its own.
+    if alpha:
         average = ImageStat.Stat(image, alpha if alpha.getbbox() else None).mean
-        image = Image.composite(image, Image.new("RGB", image.size, tuple(map(round, average))), alpha)
+        image = Image.composite(image, Image.new("RGB", image.size, background or tuple(map(round, average))), alpha)
     image.info.clear()
     return image
 

@@ -6,7 +6,8 @@ PROCESSOR = "processor/preprocessor_config.json"
 SAMPLING = "sampling.json"
 
 UNETS = {"lcm": "unet_lcm", "ddim": "unet"}
-PARTS = ("text_encoder", "vision_encoder", "vae", *UNETS.values())
+REFINERS = {"lcm": "refiner_lcm", "ddim": "refiner"}  # Optional.
+PARTS = ("text_encoder", "vision_encoder", "vae", *UNETS.values(), *REFINERS.values())
 
 
 def weights_file(part: str) -> str:

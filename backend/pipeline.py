@@ -1,96 +1,69 @@
-"""From a request to material folders: prompt, sample, decode, write."""
+"""From a request to material folders: plan, sample, decode, refine, write."""
 
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from . import files, home
-from .conditions import Condition, Embedder, mix, weigh
+from . import files, home, planning
 from .devices import choose_device, precisions
-from .images import read_image
-from .layout import UNETS
-from .maps import USED, to_maps
+from .fields import Field
+from .layout import PARTS
+from .library import MASK, PREVIEW, PROMPT_IMAGE
+from .maps import STACK, to_channels, to_maps
+from .masks import composite, feathered
+from .meter import DECODE_COST, SAVE_COST, Meter
 from .model import Model
-from .networks.autoencoder import Autoencoder, AutoencoderConfig
-from .networks.unet import UNet, UNetConfig
+from .planning import Plan
 from .preview import render_preview
-from .protocol import (
-    MATERIAL_FORMAT,
-    SAMPLE_SIZE_STEP,
-    STARTER_NOTE,
-    VERSION,
-    BadInput,
-    Material,
-    Precision,
-    Progress,
-    Request,
-    Tile,
-    quote,
-)
-from .sampling import SAMPLERS, seeded_noise
+from .protocol import MATERIAL_FORMAT, VERSION, BadInput, Material, Precision, Progress, Request
+from .refinement import Refinement
+from .runner import Runner
+from .sampling import Start, step_count
 from .stage import Stage
-from .tiling import resize
 
-DDIM_STEPS = 50
-BATCH_PIXELS = 8 * 512 * 512  # Per UNet call on a GPU. A CPU gains nothing from batches, and would show results later.
-DECODE_COST = 3  # In UNet steps, for the progress bar.
+PathName = str | PathLike[str]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A request with nothing left open, and what it takes to carry it out."""
-
-    request: Request
-    image: Image.Image | None
-    conditions: list[Condition]
-    stages: list[Stage]
-
-
-class Pipeline:
-    def __init__(self, model: Model, device: torch.device, dtypes: list[torch.dtype]) -> None:
-        self.model, self.device = model, device
-        self.vae_config = model.config("vae", AutoencoderConfig)
-        # On a CPU, converting CLIP's weights would take longer than running it once.
-        self.embedder = Embedder(model, device, [torch.float32] if device.type == "cpu" else dtypes)
-        self.vae = Stage(model, "vae", Autoencoder, AutoencoderConfig, device, dtypes, graphed=True)
-        self.unets = {
-            sampler: Stage(model, part, UNet, UNetConfig, device, dtypes, graphed=True)
-            for sampler, part in UNETS.items()
-        }
+class Pipeline(Runner):
+    """Each method writes one new folder per seed. `options` are `out`, `progress` and the fields of `Request`."""
 
     @classmethod
     def load(
-        cls,
-        model: str | PathLike[str] | None = None,
-        device: str | torch.device = "auto",
-        precision: Precision = "auto",
+        cls, model: PathName | None = None, device: str | torch.device = "auto", precision: Precision = "auto"
     ) -> Self:
         """Open "starter", "published", a folder or a downloaded hub id. Each network is read when first needed."""
         chosen = choose_device(str(device))
         return cls(Model(model), chosen, precisions(chosen, precision))
 
     def generate(
-        self,
-        text: str = "",
-        *,
-        out: str | PathLike[str] | None = None,
-        progress: Progress | None = None,
-        **options: Any,
+        self, text: str = "", *, out: PathName | None = None, progress: Progress | None = None, **options: Any
     ) -> list[Material]:
-        """Write one material folder per seed into `out`. `options` are the fields of `Request`."""
         return list(self.stream(Request.from_json({"text": text, **options}), out, progress))
+
+    def vary(self, source: PathName, text: str = "", **options: Any) -> list[Material]:
+        return self.generate(text, edit="vary", source=source, **options)
+
+    def repaint(self, source: PathName, text: str = "", *, mask: PathName, **options: Any) -> list[Material]:
+        return self.generate(text, edit="repaint", source=source, mask=mask, **options)
+
+    def refine(self, source: PathName, text: str = "", **options: Any) -> list[Material]:
+        return self.generate(text, edit="refine", source=source, **options)
+
+    def plan(self, request: Request) -> Plan:
+        return planning.make_plan(self, request)
 
     def stream(
         self,
         request: Request,
-        out: str | PathLike[str] | None = None,
+        out: PathName | None = None,
         progress: Progress | None = None,
         weights: Mapping[str, str] | None = None,
     ) -> Iterator[Material]:
@@ -98,138 +71,109 @@ class Pipeline:
         report = progress or (lambda stage, fraction: None)
         plan = self.plan(request)
         self._check_weights(weights or {})
+        stages = planning.stages(self, plan)
         parent = home.absolute(out) if out else home.materials_folder()
         files.check_writable(parent)
-        for stage in plan.stages:
+        for stage in stages:
             report("Loading the model", 0)
             stage.load()
-        notes = self._notes(plan)
+        notes, meter = planning.notes(self, plan), Meter(report, request.count * self._cost(plan))
 
-        request, done = plan.request, 0
-        assert request.steps and request.sample_size
-        total = request.count * (request.steps + DECODE_COST)
-
-        def begin(stage: str, cost: int) -> None:
-            nonlocal done
-            report(stage, done / total)
-            done += cost
-
-        pixels = request.sample_size[0] * request.sample_size[1] * len(plan.conditions)
-        batch_size = max(1, BATCH_PIXELS // pixels) if self.device.type in ("cuda", "xpu") else 1
-        waiting = request.each()
-        while waiting:
-            batch, waiting = waiting[:batch_size], waiting[batch_size:]
-            started = time.perf_counter()
-            latents = self.sample(batch, plan.conditions, lambda materials: begin("Sampling", materials))
+        started = time.perf_counter()
+        start, waiting, pixels = self._start(plan), plan.request.each(), math.prod(plan.sample_size)
+        batch_size = self.batch_size(pixels, len(plan.conditions))
+        while batch := waiting[:batch_size]:
+            waiting, on_step = waiting[batch_size:], partial(meter.begin, "Sampling", len(batch) * pixels)
+            if start and request.edit == "refine":
+                latents = start.latent.expand(len(batch), -1, -1, -1)
+            else:
+                latents = self.sample(batch, plan.conditions, start, on_step)
             share = (time.perf_counter() - started) / len(batch)
             for single, latent in zip(batch, latents.split(1), strict=True):
-                started = time.perf_counter() - share
-                begin("Decoding", DECODE_COST)
-                channels = self.decode(latent, request.tile)
-                begin("Saving", 0)
-                folder, maps = self._write(replace(plan, request=single), latent, channels, parent)
+                started, alone = time.perf_counter() - share, replace(plan, request=single)
+                folder, maps = self._write(alone, stages, latent, self._maps(alone, latent, meter), parent, meter)
                 seconds = round(time.perf_counter() - started, 3)
-                yield Material(folder, maps, folder / files.PREVIEW, single.seed or 0, self.model.name, seconds, notes)
+                yield Material(folder, maps, folder / PREVIEW, single.seed or 0, self.model.name, seconds, notes)
+            started = time.perf_counter()
 
-    def plan(self, request: Request) -> Plan:
-        image = self.embedder.view(read_image(request.image)) if request.image else None
-        if request.sampler == "ddim":
-            self.model.require_ddim()
-        own = self.vae_config.sample_size
-        width, height = request.size or request.sample_size or (own, own)
-        cells = own / max(width, height) / SAMPLE_SIZE_STEP
+    def _cost(self, plan: Plan) -> float:
+        request, cost = plan.request, math.prod(plan.size) * SAVE_COST
+        assert request.steps
+        if request.edit != "refine":
+            steps = step_count(request.sampler, self.model.schedule, request.steps, request.strength or 1)
+            cost += math.prod(plan.sample_size) * (steps + DECODE_COST)
+        if plan.is_refined:
+            cost += Refinement(self, request, plan.conditions).cost(plan.base_size, plan.size)
+        return cost
+
+    def _start(self, plan: Plan) -> Start | None:
+        """For an edit: the source's latent at the sample size, and for a repaint the cells that may change."""
+        if not plan.source:
+            return None
+        maps, (width, height) = plan.source.maps, (side // self.vae_config.pixels_per_cell for side in plan.sample_size)
+        shape = 1, self.vae_config.latent_channels, height, width
+        latent = plan.source.stored_latent(self.model.fingerprint("vae"), shape)
+        if latent is None:
+            latent = self.encode(maps.map(to_channels).resized(plan.sample_size).whole().clamp(-1, 1), maps.tile)
+        free = None
+        if plan.mask:
+            painted = feathered(plan.mask, maps.tile).whole()
+            free = torch.nn.functional.adaptive_max_pool2d(painted, (height, width)).gt(0.01).to(self.device)
+        return Start(latent.to(self.device), plan.request.strength or 1, free)
+
+    def _maps(self, plan: Plan, latent: Tensor, meter: Meter) -> Field:
+        request, source = plan.request, plan.source
+        assert request.tile
+        if source and request.edit == "refine":
+            channels = source.maps.map(to_channels)
+        else:
+            meter.begin("Decoding", math.prod(plan.sample_size) * DECODE_COST)
+            channels = Field.of(to_channels(to_maps(self.decode(latent, request.tile))).cpu(), request.tile)
+        if plan.is_refined:
+            channels = Refinement(self, request, plan.conditions).run(channels, plan.size, meter)
+        maps = channels.resized(plan.size).map(to_maps)
+        if source and plan.mask:
+            return source.maps.map(composite, maps, feathered(plan.mask, request.tile).resized(plan.size))
+        return maps
+
+    def _write(
+        self, plan: Plan, stages: list[Stage], latent: Tensor, maps: Field, parent: Path, meter: Meter
+    ) -> tuple[Path, dict[str, Path]]:
+        request, source = plan.request, plan.source
+        words = request.text or (source.name if source else Path(request.image or "").stem)
+        name = f"{files.slug(words)}_{request.seed}"
+        names = {kind: f"{name}_{kind}.png" for kind in STACK}
+        picks = {names[kind]: partial(lambda part, block: block[:, part], part) for kind, part in STACK.items()}
+        images = files.to_images(
+            maps, picks, {names["height"]}, meter.part("Finishing", math.prod(plan.size) * SAVE_COST)
+        )
+        images[PREVIEW] = files.to_image(render_preview(maps))
+        # The recipe keeps what the model saw, so it needs no path on this machine.
+        images |= {file: image for file, image in ((PROMPT_IMAGE, plan.image), (MASK, plan.mask)) if image}
         request = replace(
             request,
-            size=(width, height),
-            sample_size=request.sample_size
-            or (max(1, round(width * cells)) * SAMPLE_SIZE_STEP, max(1, round(height * cells)) * SAMPLE_SIZE_STEP),
-            steps=request.steps or (DDIM_STEPS if request.sampler == "ddim" else self.model.defaults.steps),
-            guidance=request.guidance or self.model.defaults.guidance,
+            image=PROMPT_IMAGE if plan.image else None,
+            mask=MASK if plan.mask else None,
+            source=source.name if source else None,
         )
-        conditions = weigh(request, image)
-        towers = list(dict.fromkeys(self.embedder.stage(condition.source) for condition in conditions))
-        unet = self.unets[request.sampler]
-        self._check_fit(unet, towers)
-        return Plan(request, image, conditions, [*towers, unet, self.vae])
-
-    def sample(
-        self, batch: list[Request], conditions: list[Condition], on_step: Callable[[int], None] = lambda materials: None
-    ) -> Tensor:
-        """The latents of planned requests that differ only in their seeds."""
-        request, device = batch[0], self.device
-        assert request.steps and request.sample_size
-        prompts = torch.cat([self.embedder.embed(condition.source) for condition in conditions]).repeat(len(batch), 1)
-        weights = torch.tensor([condition.weight for condition in conditions], dtype=torch.float32, device=device)
-        guidance = torch.tensor([request.guidance], device=device)
-        first_wrapped = request.steps // 4  # As published: zero padding at first helps structured materials.
-
-        def predict(latent: Tensor, timestep: int, step: int) -> Tensor:
-            on_step(len(batch))
-            tile = request.tile if step >= first_wrapped else "none"
-            inputs = latent.repeat_interleave(len(conditions), 0), torch.tensor([timestep]), prompts, guidance
-            return mix(self.unets[request.sampler].run(UNet.forward, *inputs, tile), weights)
-
-        width, height = (side // self.vae_config.pixels_per_cell for side in request.sample_size)
-        noise = seeded_noise(
-            [each.seed or 0 for each in batch], (self.vae_config.latent_channels, height, width), device
-        )
-        return SAMPLERS[request.sampler](predict, self.model.schedule, request.steps, noise)
-
-    def decode(self, latent: Tensor, tile: Tile) -> Tensor:
-        return self.vae.run(Autoencoder.decode, latent, tile)
-
-    def encode(self, channels: Tensor, tile: Tile) -> Tensor:
-        return self.vae.run(Autoencoder.encode, channels, tile)
-
-    def _write(self, plan: Plan, latent: Tensor, channels: Tensor, parent: Path) -> tuple[Path, dict[str, Path]]:
-        request, channels = plan.request, channels[:, USED].contiguous()
-        assert request.size
-        name = files.material_name(request.text or Path(request.image or "").stem, request.seed or 0)
-        maps = to_maps(resize(channels, request.size, request.tile))
-        names = {kind: f"{name}_{kind}.png" for kind in maps}
-        images = {names[kind]: files.to_image(maps[kind], 16 if kind == "height" else 8) for kind in maps}
-        images[files.PREVIEW] = files.to_image(render_preview(channels, request.tile))
-        if plan.image:  # The recipe keeps what the model saw, so it needs no path on this machine.
-            images[files.PROMPT_IMAGE], request = plan.image, replace(request, image=files.PROMPT_IMAGE)
         record = {
             "format": MATERIAL_FORMAT,
             "generator": f"stablematerials {VERSION}",
             "request": request.to_json(),
+            "parent": source and {"name": source.name, "key": source.folder and source.folder.key},
             "model": {
                 "name": self.model.name,
-                "weights": {stage.part: self.model.fingerprint(stage.part) for stage in plan.stages},
-                "precision": {stage.part: stage.precision for stage in plan.stages},
+                "weights": {stage.part: self.model.fingerprint(stage.part) for stage in stages},
+                "precision": {stage.part: stage.precision for stage in stages},
             },
             "maps": names,
         }
-        folder = files.write_material(parent, name, images, latent, record)
+        meter.begin("Saving", 0)
+        folder = files.write_folder(parent, name, images, partial(files.add_recipe, latent, record))
         return folder, {kind: folder / file for kind, file in names.items()}
 
-    def _notes(self, plan: Plan) -> tuple[str, ...]:
-        request, notes = plan.request, [STARTER_NOTE] if self.model.name == "starter" else []
-        assert request.size and request.sample_size
-        for condition in plan.conditions:
-            if isinstance(condition.source, str) and (unread := self.embedder.unread(condition.source)):
-                notes.append(f"The prompt is too long for the model, which did not read from {quote(unread)} on.")
-        if max(request.size) > max(request.sample_size):
-            notes.append(f"The maps are enlarged from {max(request.sample_size)} px, and hold no finer detail.")
-        stretch = request.size[0] / request.size[1] / (request.sample_size[0] / request.sample_size[1])
-        if (stretch := max(stretch, 1 / stretch) - 1) > 0.02:
-            sampled = "x".join(map(str, request.sample_size))
-            notes.append(f"The maps are stretched by {stretch:.0%}, since the model sampled them at {sampled}.")
-        return tuple(notes)
-
-    def _check_fit(self, unet: Stage, towers: list[Stage]) -> None:
-        config = self.model.config(unet.part, UNetConfig)
-        if not config.in_channels == config.out_channels == self.vae_config.latent_channels:
-            raise self.model.damaged(f"{unet.part} and vae disagree on the number of latent channels")
-        for tower in towers:
-            if self.model.config(tower.part, tower.config_type).projection_dim != config.cross_attention_dim:
-                raise self.model.damaged(f"{unet.part} and {tower.part} disagree on the width of the prompt")
-
     def _check_weights(self, weights: Mapping[str, str]) -> None:
-        stages: list[Stage] = [self.embedder.text, self.embedder.vision, self.vae, *self.unets.values()]
-        for part in (stage.part for stage in stages if stage.part in weights):
+        for part in (part for part in PARTS if part in weights):
             if not self.model.has(part) or self.model.fingerprint(part) != weights[part]:
                 problem = f"This recipe was made with other weights than those of the model {self.model.name}."
                 raise BadInput(problem, "Choose the model that made it, or generate anew from its prompt.")

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .maps import to_maps
-from .protocol import Tile
-from .tiling import resize
+from .fields import Field, fitted
+from .maps import STACK, to_channels, to_maps
 
 SIDE = 256
 LAMP, EYE = (-0.9, 0.9, 1.5), (0.0, 0.0, 3.0)  # The tile spans -1 to 1.
@@ -31,10 +30,11 @@ def reflectance(
     return (albedo * (1 - metallic) / math.pi + distribution * visibility * fresnel) * to_light
 
 
-def render_preview(channels: Tensor, tile: Tile) -> Tensor:
-    """(1, 3, H, W) in sRGB, `SIDE` pixels on the long side."""
-    height, width = (max(1, round(SIDE * side / max(channels.shape[2:]))) for side in channels.shape[2:])
-    maps = to_maps(resize(channels, (width, height), tile).cpu())
+def render_preview(material: Field) -> Tensor:
+    """From stacked maps to (1, 3, H, W) in sRGB, `SIDE` pixels on the long side."""
+    width, height = fitted(material.size, SIDE)
+    stacked = to_maps(to_channels(material.resized((width, height)).whole()))
+    maps = {kind: stacked[:, part] for kind, part in STACK.items()}
     albedo, normal = maps["basecolor"] ** 2.2, maps["normal"] * 2 - 1
     y, x = torch.meshgrid(torch.linspace(1, -1, height), torch.linspace(-1, 1, width), indexing="ij")
     position = torch.stack([x * width / SIDE, y * height / SIDE, torch.zeros_like(x)])[None]

@@ -6,6 +6,7 @@ Standard library only: the add-on carries a copy.
 import json
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike, fspath
@@ -19,18 +20,22 @@ MATERIAL_FORMAT = 1
 Tile = Literal["xy", "x", "y", "none"]
 Sampler = Literal["lcm", "ddim"]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
+Edit = Literal["vary", "repaint", "refine"]
+Preset = Literal["gltf", "unreal", "unity-urp", "unity-hdrp", "godot"]
+ImageFormat = Literal["png", "jpeg", "webp"]
 Size = tuple[int, int]  # Width, height.
 Progress = Callable[[str, float], None]  # What is happening, and the fraction of the job that is done.
 
 MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
 STEP_PRESETS = (4, 8, 16)
+STRENGTHS = {"near": 0.5, "far": 0.8}
 MAX_STEPS = {"lcm": 50, "ddim": 200}
 MAX_GUIDANCE = 30
 MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.
 MAX_COUNT = 64
 MAX_TEXT = 2000
 MAX_ASPECT = 8
-SIZE_RANGE = (16, 4096)
+SIZE_RANGE = (16, 8192)
 SAMPLE_SIZE_RANGE = (64, 1024)
 SAMPLE_SIZE_STEP = 64
 MAX_IMAGE_PIXELS = 2**27
@@ -74,7 +79,7 @@ class Cancelled(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    """What to make. `None` leaves the choice to the model, or for `seed` to chance."""
+    """What to make. `None` leaves the choice to the model or to an edit's source, or for `seed` to chance."""
 
     text: str = ""
     image: str | None = None
@@ -87,7 +92,11 @@ class Request:
     steps: int | None = None
     guidance: float | None = None
     sampler: Sampler = "lcm"
-    tile: Tile = "xy"
+    tile: Tile | None = None
+    edit: Edit | None = None
+    source: str | None = None
+    mask: str | None = None
+    strength: float | None = None
 
     def __post_init__(self) -> None:
         """Check every field, and store it in the one form that JSON gives back."""
@@ -99,11 +108,18 @@ class Request:
 
         check("text", _text)
         check("negative", _text)
-        check("image", _path, optional=True)
-        if not self.text and not self.image:
+        for name in ("image", "source", "mask"):
+            check(name, _path, optional=True)
+        check("edit", choice, get_args(Edit), optional=True)
+        check("strength", _strength, optional=True)
+        if bool(self.edit) != bool(self.source) or (self.strength and not self.edit):
+            raise BadInput("A source and a strength belong to an edit.", "Give vary, repaint or refine a folder.")
+        if (self.edit == "repaint") != bool(self.mask):
+            raise BadInput("A repaint needs a mask, and nothing else takes one.", "Paint white what should change.")
+        if not self.text and not self.image and self.edit not in ("vary", "refine"):
             raise BadInput("The prompt is empty.", 'Describe a material, such as "red brick wall", or give an image.')
         check("sampler", choice, get_args(Sampler))
-        check("tile", choice, get_args(Tile))
+        check("tile", choice, get_args(Tile), optional=True)
         check("image_weight", _number, 0, 1)
         check("size", _size, *SIZE_RANGE, 1, optional=True)
         check("sample_size", _size, *SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP, optional=True)
@@ -199,6 +215,13 @@ def _number(name: str, value: Any, low: float, high: float) -> float:
     if isinstance(value, bool) or not (low <= value <= high if isinstance(value, Real) else False):  # type: ignore[operator]
         raise BadInput(f"The {name} cannot be {quote(value)}.", f"Use a number from {low} to {high}.")
     return float(value)
+
+
+def _strength(name: str, value: Any) -> float:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = STRENGTHS.get(value) or float(value)
+    return _number(name, value, 0.02, 1)
 
 
 def _size(name: str, value: Any, low: int, high: int, step: int) -> Size:

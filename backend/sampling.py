@@ -69,42 +69,66 @@ def add_noise(clean: Tensor, noise: Tensor, signal: float) -> Tensor:
     return signal**0.5 * clean + (1 - signal) ** 0.5 * noise
 
 
-def lcm_timesteps(schedule: Schedule, steps: int) -> list[int]:
+@dataclass(frozen=True)
+class Start:
+    """SDEdit (Meng et al. 2021): begin from a latent, noised `strength` of the way. Only `free` cells may change."""
+
+    latent: Tensor
+    strength: float
+    free: Tensor | None = None
+
+
+def lcm_timesteps(schedule: Schedule, steps: int, strength: float = 1) -> list[int]:
     grid = schedule.original_inference_steps
     _check_steps(steps, grid)
-    skipped = np.linspace(0, grid, steps, endpoint=False).astype(int)
-    return ((grid - skipped) * (schedule.num_train_timesteps // grid) - 1).tolist()
+    reach = max(1, round(grid * strength))
+    skipped = np.linspace(0, reach, min(steps, reach), endpoint=False).astype(int)
+    return ((reach - skipped) * (schedule.num_train_timesteps // grid) - 1).tolist()
 
 
-def ddim_timesteps(schedule: Schedule, steps: int) -> list[int]:
+def ddim_timesteps(schedule: Schedule, steps: int, strength: float = 1) -> list[int]:
     total = schedule.num_train_timesteps
     _check_steps(steps, total - schedule.steps_offset)
     if schedule.timestep_spacing == "leading":
-        return [step * (total // steps) + schedule.steps_offset for step in reversed(range(steps))]
-    return (np.arange(total, 0, -total / steps)[:steps].round().astype(int) - 1).tolist()
+        timesteps = [step * (total // steps) + schedule.steps_offset for step in reversed(range(steps))]
+    else:
+        timesteps = (np.arange(total, 0, -total / steps)[:steps].round().astype(int) - 1).tolist()
+    return timesteps[-max(1, round(steps * strength)) :]
 
 
-def sample_lcm(predict: Predict, schedule: Schedule, steps: int, noise: Noise) -> Tensor:
+def step_count(sampler: str, schedule: Schedule, steps: int, strength: float) -> int:
+    return len((lcm_timesteps if sampler == "lcm" else ddim_timesteps)(schedule, steps, strength))
+
+
+def sample_lcm(predict: Predict, schedule: Schedule, steps: int, noise: Noise, start: Start | None = None) -> Tensor:
     """Multistep consistency sampling (Luo et al. 2023): jump to a clean latent, add less noise, and jump again."""
-    clean = None
-    for step, timestep in enumerate(lcm_timesteps(schedule, steps)):
+    clean = start.latent if start else None
+    for step, timestep in enumerate(lcm_timesteps(schedule, steps, start.strength if start else 1)):
         latent = noise() if clean is None else add_noise(clean, noise(), schedule.signal[timestep])
         estimate, _ = schedule.split(latent, predict(latent, timestep, step), timestep)
         time = timestep * schedule.timestep_scaling
         variance = time**2 + SIGMA_DATA**2
-        clean = SIGMA_DATA**2 / variance * latent + time / variance**0.5 * estimate
+        clean = _held(SIGMA_DATA**2 / variance * latent + time / variance**0.5 * estimate, start)
     assert clean is not None
     return clean
 
 
-def sample_ddim(predict: Predict, schedule: Schedule, steps: int, noise: Noise) -> Tensor:
+def sample_ddim(predict: Predict, schedule: Schedule, steps: int, noise: Noise, start: Start | None = None) -> Tensor:
     """Deterministic DDIM (Song et al. 2021, eta = 0)."""
-    latent, final = noise(), 1.0 if schedule.set_alpha_to_one else schedule.signal[0]
-    for step, timestep in enumerate(ddim_timesteps(schedule, steps)):
+    timesteps, first_noise = ddim_timesteps(schedule, steps, start.strength if start else 1), noise()
+    latent = add_noise(start.latent, first_noise, schedule.signal[timesteps[0]]) if start else first_noise
+    for step, timestep in enumerate(timesteps):
         clean, direction = schedule.split(latent, predict(latent, timestep, step), timestep)
+        if start and start.free is not None:
+            clean, direction = _held(clean, start), torch.where(start.free, direction, first_noise)
         earlier = timestep - schedule.num_train_timesteps // steps
+        final = 1.0 if schedule.set_alpha_to_one else schedule.signal[0]
         latent = add_noise(clean, direction, schedule.signal[earlier] if earlier >= 0 else final)
     return latent
+
+
+def _held(clean: Tensor, start: Start | None) -> Tensor:
+    return clean if start is None or start.free is None else torch.where(start.free, clean, start.latent)
 
 
 SAMPLERS = {"lcm": sample_lcm, "ddim": sample_ddim}

@@ -46,9 +46,13 @@ class Stage(Generic[Network]):
     def unload(self) -> None:
         self.network = self.graphs = None
 
-    def run(self, method: Callable[..., Tensor], *arguments: Any) -> Tensor:
-        """Call a method of the network. Once a precision has failed, the stage stays in the wider one."""
-        while not is_sound(result := self._call(method, arguments)):
+    def run(self, method: Callable[..., Tensor], *arguments: Any, patch: bool = False) -> Tensor:
+        """Call a method of the network. Once a precision has failed, the stage stays in the wider one.
+
+        A `patch` of a larger picture may well be flat, and runs under statistics that no graph could follow.
+        """
+        sound = (lambda result: bool(result.sum().isfinite())) if patch else is_sound
+        while not sound(result := self._call(method, arguments, graphed=not patch)):
             if len(self.dtypes) == 1:
                 raise self.model.damaged(f"{self.part} gives non-finite or constant values even in fp32")
             failed = NAMES[self.dtypes.pop(0)]
@@ -56,11 +60,11 @@ class Stage(Generic[Network]):
             self.unload()
         return result
 
-    def _call(self, method: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Tensor:
+    def _call(self, method: Callable[..., Tensor], arguments: tuple[Any, ...], graphed: bool) -> Tensor:
         network = self.load()
         placed = [argument.to(self.device) if isinstance(argument, Tensor) else argument for argument in arguments]
         with torch.inference_mode():
-            return self.graphs.run(method, network, *placed) if self.graphs else method(network, *placed)
+            return self.graphs.run(method, network, *placed) if self.graphs and graphed else method(network, *placed)
 
 
 def is_sound(batch: Tensor) -> bool:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .protocol import Size, Tile
+from .protocol import Tile
 
 
 def memory_layout(device: torch.device) -> torch.memory_format:
@@ -32,27 +32,6 @@ def wrap(x: Tensor, tile: Tile, before: int = 1, after: int = 1) -> Tensor:
     padded[..., :top, :] = padded[..., height : height + top, :]
     padded[..., top + height :, :] = padded[..., top : top + bottom, :]
     return padded
-
-
-def resize(x: Tensor, size: Size, tile: Tile) -> Tensor:
-    """Antialiased bicubic resampling."""
-    (width, height), (wrap_y, wrap_x) = size, wraps(tile)
-    if height != x.shape[-2]:
-        x = _resampling(x.shape[-2], height, bool(wrap_y)).to(x) @ x
-    if width != x.shape[-1]:
-        x = x @ _resampling(x.shape[-1], width, bool(wrap_x)).to(x).T
-    return x
-
-
-def _resampling(source: int, target: int, circular: bool) -> Tensor:
-    """The (target, source) matrix of Catmull-Rom weights along one axis."""
-    scale = source / target
-    offset = (torch.arange(target)[:, None] + 0.5) * scale - (torch.arange(source) + 0.5)
-    if circular:
-        offset = (offset + source / 2) % source - source / 2
-    d = (offset.abs() / max(scale, 1)).clamp(max=2)
-    weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
-    return weights / weights.sum(1, keepdim=True)
 
 
 def slope(height: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 EXIT_GRACE_SECONDS = 1
 OPTIONS: dict[str, dict[str, type]] = {
     "generate": {"request": dict, "model": str, "device": str, "precision": str, "out": str, "weights": dict},
+    "export": {"source": str, "preset": str, "format": str, "out": str},
     "download": {"model": str, "ddim": bool},
     "cancel": {},
 }
@@ -106,7 +107,7 @@ class Worker:
             self.saving = stage == "Saving"
             self.send("progress", job.id, stage=stage, fraction=round(fraction, 4))
 
-        command: Callable[..., None] = self._generate if job.command == "generate" else self._download
+        command: Callable[..., None] = getattr(self, f"_{job.command}")
         try:
             progress("Starting", 0)
             command(job.id, progress, **job.options)
@@ -154,6 +155,11 @@ class Worker:
         self.send("device", id, device=str(fresh.device))
         for material in self.pipeline.stream(checked, out, progress, weights):
             self.send("material", id, material=material.to_json())
+
+    def _export(self, id: int, progress: Progress, source: str = "", **options: Any) -> None:
+        from .exporting import export
+
+        self.send("exported", id, folder=export(source, progress=progress, **options))
 
     def _download(self, id: int, progress: Progress, **options: Any) -> None:
         from .download import download, offer

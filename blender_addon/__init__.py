@@ -7,12 +7,18 @@ import bpy
 
 from . import api, command, session
 from .scene import controls
-from .ui import engine_operators, operators, panels, preferences, settings, thumbnails
+from .ui import edit_operators, engine_operators, operators, panels, preferences, settings, thumbnails
 
 __all__ = ["api", "register", "unregister"]
 
 _MODULES = (session, controls, settings, thumbnails)
-_CLASSES = (preferences.Preferences, *operators.CLASSES, *engine_operators.CLASSES, *panels.CLASSES)
+_CLASSES = (
+    preferences.Preferences,
+    *operators.CLASSES,
+    *edit_operators.CLASSES,
+    *engine_operators.CLASSES,
+    *panels.CLASSES,
+)
 _commands: list[object] = []
 
 

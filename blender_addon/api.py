@@ -12,14 +12,28 @@ from . import home, maintenance, session
 from .engine.environment import State
 from .engine.hardware import BUILDS
 from .library import Folder
-from .making import Picture, generation_job, regeneration_job
-from .protocol import BadInput, Failure, Material, choice, quote
+from .making import Picture, Source, export_job, generation_job, regeneration_job
+from .protocol import BadInput, Failure, ImageFormat, Material, Preset, choice, quote
 from .scene import materials, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset
 from .scene.targets import Projection
 
-__all__ = ["BadInput", "Failure", "apply", "displace", "download", "generate", "mark_as_asset", "regenerate", "setup"]
+__all__ = [
+    "BadInput",
+    "Failure",
+    "apply",
+    "displace",
+    "download",
+    "export",
+    "generate",
+    "mark_as_asset",
+    "refine",
+    "regenerate",
+    "repaint",
+    "setup",
+    "vary",
+]
 
 Objects = Iterable[bpy.types.Object | str] | None
 
@@ -43,9 +57,29 @@ def generate(
     """
     chosen, made = choose_targets(objects, tile_size, projection), list[Material]()
     settings = worker_settings(model, device, precision, out)
-    generation_job({"text": prompt, **options}, image, made.append, **settings).run_here()
+    generation_job({"text": prompt, "image": image, **options}, made.append, **settings).run_here()
     _announce(made[0])
     return apply_to(Folder.read(made[0].folder), chosen, tile_size, projection)
+
+
+def vary(source: Source, prompt: str = "", **options: Any) -> bpy.types.Material:
+    """`source` is a generated material or a folder. The options are those of `generate`, and `strength`."""
+    return _edit("vary", source, prompt, options)
+
+
+def repaint(source: Source, prompt: str = "", *, mask: Picture, **options: Any) -> bpy.types.Material:
+    return _edit("repaint", source, prompt, {**options, "mask": mask})
+
+
+def refine(source: Source, prompt: str = "", **options: Any) -> bpy.types.Material:
+    return _edit("refine", source, prompt, options)
+
+
+def export(source: Source, preset: Preset = "gltf", format: ImageFormat = "png", out: str | Path = ".") -> Path:
+    """Write the maps for a game engine into a new folder in `out`, and return that folder."""
+    (job := export_job(source, preset, format, out)).run_here()
+    assert job.exported
+    return job.exported
 
 
 def apply(
@@ -115,6 +149,14 @@ def apply_to(
     if not chosen:
         return materials.obtain(folder, None if projection == "triplanar" else 1.0, tile_size)
     return applied.material
+
+
+def inherited_tile_size(source: Source, default: float = 1.0) -> float:
+    return source.get(materials.FIRST_TILE_SIZE, default) if isinstance(source, bpy.types.Material) else default
+
+
+def _edit(edit: str, source: Source, prompt: str, options: dict[str, Any]) -> bpy.types.Material:
+    return generate(prompt, edit=edit, source=source, **{"tile_size": inherited_tile_size(source), **options})
 
 
 def _absolute(path: str | PathLike[str]) -> Path:

@@ -9,7 +9,15 @@ from typing import get_args
 import bpy
 
 from . import api, maintenance
-from .arguments import Parser, add_model_arguments, add_request_arguments, request_options
+from .arguments import (
+    MAKERS,
+    Parser,
+    add_export_arguments,
+    add_model_arguments,
+    add_output_arguments,
+    add_request_arguments,
+    request_options,
+)
 from .engine.hardware import BUILDS
 from .jobs import Job
 from .library import Folder
@@ -39,7 +47,7 @@ def generate(arguments: Namespace) -> None:
         print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
 
     settings = api.worker_settings(arguments.model, arguments.device, arguments.precision, arguments.out)
-    _run(generation_job(request_options(arguments), arguments.image, receive, **settings))
+    _run(generation_job(request_options(arguments), receive, **settings))
     print(f"Made with the model {made[0].model}.", *made[0].notes, sep="\n", file=sys.stderr)
     if saved:
         for index, material in enumerate(made):  # As assets, the candidates that no object uses are saved too.
@@ -50,6 +58,10 @@ def generate(arguments: Namespace) -> None:
             raise Failure(
                 f"Blender could not save {saved}.", "Check the disk. The material folders are safe."
             ) from error
+
+
+def export(arguments: Namespace) -> None:
+    print(api.export(arguments.source, arguments.preset, arguments.format, arguments.out), flush=True)
 
 
 def _new_blend_file(path: Path) -> Path:
@@ -84,17 +96,18 @@ def parser() -> Parser:
         command.set_defaults(run=run)
         return command
 
-    command = add("generate", "make materials, and optionally texture a scene", generate)
-    add_request_arguments(command)
-    add_model_arguments(command)
-    command.set_defaults(device=None, precision=None)
-    command.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
-    command.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
-    command.add_argument("--open", type=Path, metavar="FILE", help="the .blend file to start from")
-    command.add_argument("--objects", nargs="+", metavar="NAME", help="default: the objects selected in that file")
-    command.add_argument("--save", type=Path, metavar="FILE", help="a new .blend file for the result")
-    command.add_argument("--tile-size", type=float, default=1.0, metavar="METRES")
-    command.add_argument("--projection", default="auto", choices=get_args(Projection))
+    for name, summary in MAKERS.items():
+        command = add(name, f"{summary}, and optionally texture a scene", generate)
+        add_request_arguments(command, name)
+        add_model_arguments(command)
+        add_output_arguments(command)
+        command.set_defaults(device=None, precision=None)
+        command.add_argument("--open", type=Path, metavar="FILE", help="the .blend file to start from")
+        command.add_argument("--objects", nargs="+", metavar="NAME", help="default: the objects selected in that file")
+        command.add_argument("--save", type=Path, metavar="FILE", help="a new .blend file for the result")
+        command.add_argument("--tile-size", type=float, default=1.0, metavar="METRES")
+        command.add_argument("--projection", default="auto", choices=get_args(Projection))
+    add_export_arguments(add("export", "pack a material's maps for a game engine", export))
 
     for name, summary in (("setup", "build or resume the engine"), ("repair", "build the engine afresh")):
         command = add(name, summary, lambda given: _run(maintenance.install_job(given.repair, given.torch)))

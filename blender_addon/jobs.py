@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .protocol import Cancelled, Failure, Material, Progress
 
@@ -21,6 +22,7 @@ class Job:
     stage: str = "Waiting"
     fraction: float = 0
     outcome: str = ""
+    exported: Path | None = None
     failure: Failure | None = None
     thread: threading.Thread | None = None
     delivery: Iterator[object] | None = None

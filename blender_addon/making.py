@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import bpy
 
-from . import session
+from . import home, session
 from .engine.client import Event
 from .jobs import Job, Receiver
 from .library import Folder
@@ -16,23 +17,53 @@ from .maintenance import engine_python
 from .protocol import BadInput, Material, Request
 from .scene import materials
 from .scene.prompt_image import image_file
+from .scene.unpacking import source_folder
 from .ui.preferences import model_name, preferences
 
 Picture: TypeAlias = bpy.types.Image | str | Path | None
+Source: TypeAlias = bpy.types.Material | str | Path
 
 
-def generation_job(options: dict[str, Any], image: Picture, receive: Receiver, **settings: Any) -> Job:
-    """`options` are a request's fields. `settings` are the worker's, and default to the preferences."""
-    request = Request.from_json({**options, "image": "to follow" if image else None})
-    current, python, chosen = session.current(), engine_python(), preferences()
-    current.worker.idle_seconds = 60 * chosen.idle_minutes
+def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) -> Job:
+    """`options` are a request's fields, where `image`, `mask` and `source` may be Blender's own data.
+
+    `settings` are the worker's, and default to the preferences.
+    """
+    writers = {"image": image_file, "mask": partial(image_file, whole=True), "source": source_folder}
+    request = Request.from_json(options | {name: "to follow" if options.get(name) else None for name in writers})
+    python, chosen = engine_python(), preferences()
     scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # Also removed if the job never runs.
-    if image:
-        request = replace(request, image=str(image_file(image, Path(scratch.name))))
+    files: dict[str, Any] = {}
+    for name in (name for name in writers if options.get(name)):
+        (folder := Path(scratch.name, name)).mkdir()
+        files[name] = writers[name](options[name], folder)  # type: ignore[operator]
     given = {name: value for name, value in settings.items() if value is not None}
     defaults = {"device": chosen.device, "precision": chosen.precision}
     model = given.pop("model", None) or model_name(chosen)
-    message = {"command": "generate", "request": request.to_json(), "model": model, **defaults, **given}
+    message = {
+        "command": "generate",
+        "request": replace(request, **files).to_json(),
+        "model": model,
+        **defaults,
+        **given,
+    }
+    title = " ".join(request.text.split()) or (request.edit or "from image").capitalize()
+    return Job(title, _in_worker(python, message, scratch), receive)
+
+
+def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
+    python, scratch = engine_python(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    places = {"source": source_folder(source, Path(scratch.name)), "out": home.absolute(bpy.path.abspath(str(out)))}
+    return Job(
+        "Export", _in_worker(python, {"command": "export", "preset": preset, "format": format, **places}, scratch)
+    )
+
+
+def _in_worker(
+    python: Callable[[Job], Path], message: Event, scratch: tempfile.TemporaryDirectory
+) -> Callable[[Job], None]:
+    worker = session.current().worker
+    worker.idle_seconds = 60 * preferences().idle_minutes
 
     def work(job: Job) -> None:
         def on_event(event: Event) -> None:
@@ -40,11 +71,13 @@ def generation_job(options: dict[str, Any], image: Picture, receive: Receiver, *
                 job.progress(event["stage"], event["fraction"])
             elif event["event"] == "material":
                 job.arrived.put(Material.from_json(event["material"]))
+            elif event["event"] == "exported":
+                job.exported, job.outcome = Path(event["folder"]), f"Exported to {event['folder']}"
 
         with scratch:
-            current.worker.run(python(job), message, on_event, job.cancelled)
+            worker.run(python(job), message, on_event, job.cancelled)
 
-    return Job(" ".join(request.text.split()) or "From image", work, receive)
+    return work
 
 
 def regeneration_job(
@@ -54,6 +87,8 @@ def regeneration_job(
     recipe, uid = materials.recipe(material), material.session_uid
     if not material.is_editable:
         raise BadInput(f"The material {material.name} is linked from a library.", "Make it local first.")
+    if recipe.request.edit:
+        raise BadInput("An edited material cannot be made again from its recipe alone.", "Refine it to make it larger.")
     options = {**recipe.request.to_json(), "count": 1}
     if size and recipe.request.size:
         options["size"] = [round(side * size / max(recipe.request.size)) for side in recipe.request.size]
@@ -69,4 +104,4 @@ def regeneration_job(
 
     # A recipe may come from a stranger, so it can choose between our own two models and nothing else.
     settings["model"] = settings.get("model") or (recipe.model if recipe.model in ("starter", "published") else None)
-    return generation_job(options, image, receive, weights=recipe.weights, **settings)
+    return generation_job(options | {"image": image}, receive, weights=recipe.weights, **settings)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ..protocol import Tile
 from ..tiling import memory_layout, wrap, wraps
 from .layers import Upsample
+from .norm import TunedGroupNorm
 from .unet import TransformerBlock
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -29,35 +30,16 @@ class FoldedUpsample(nn.Module):
         return F.conv_transpose2d(wrap(x, tile), self.weight, self.bias, 2, [1 + 2 * on for on in wraps(tile)])
 
 
-class CentredGroupNorm(nn.Module):
-    """With channels last, torch's CPU kernel takes E[x²] - E[x]² in fp32, which fails on large, nearly flat maps.
-
-    Subtracting a rough mean first changes nothing but the rounding.
-    """
-
-    def __init__(self, norm: nn.GroupNorm) -> None:
-        super().__init__()
-        self.groups, self.eps, self.weight, self.bias = norm.num_groups, norm.eps, norm.weight, norm.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        step = 1 + min(x.shape[2:]) // 24
-        sample = x[..., ::step, ::step].reshape(len(x), self.groups, -1)
-        mean = sample.mean(2, keepdim=True)
-        if (mean.abs() > 2 * (sample - mean).abs().mean(2, keepdim=True)).any():
-            x = x - mean.repeat_interleave(x.shape[1] // self.groups, 1)[..., None]
-        return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
-
-
 @torch.no_grad()
 def tune(network: Network, device: torch.device, dtype: torch.dtype) -> Network:
-    for module in list(network.modules()):
+    for path, module in list(network.named_modules()):
         if isinstance(module, TransformerBlock):
             del module.norm2, module.attn2.to_q, module.attn2.to_k
         for name, child in module.named_children():
             if isinstance(child, Upsample):
                 setattr(module, name, FoldedUpsample(child))
-            elif isinstance(child, nn.GroupNorm) and device.type == "cpu":
-                setattr(module, name, CentredGroupNorm(child))
+            elif isinstance(child, nn.GroupNorm):
+                setattr(module, name, TunedGroupNorm(child, f"{path}.{name}"))
 
     def placed(name: str, weight: Tensor) -> Tensor:
         kept = name.startswith(getattr(network, "ALWAYS_FP32", ()))

@@ -172,7 +172,10 @@ class Installer:
         }
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         meter, said = DownloadMeter(), []
-        with spawn([self._uv_path, *arguments], variables, cwd=root, **streams) as process, self.log.open("ab") as log:
+        with (
+            spawn([self._uv_path, *arguments], variables, cwd=root, **streams) as process,
+            self.log.open("ab", buffering=0) as log,
+        ):
             try:
                 for line in self._lines(process):
                     log.write(line)

@@ -38,17 +38,25 @@ def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float, exact:
     It is triplanar if `metres_per_uv` is None. `exact` asks for one that was made for UVs of just that size.
     """
     key, triplanar = folder.key, metres_per_uv is None
-    for material in bpy.data.materials:
-        if material.get(FOLDER_KEY) == key and material.is_editable and controls.is_intact(material):
-            fits = (
-                not exact
-                or triplanar
-                or math.isclose(material[controls.METRES_PER_UNIT], metres_per_uv or 0, rel_tol=0.01)
-            )
-            if fits and controls.is_triplanar(material) == triplanar and material.get(FIRST_TILE_SIZE) == tile_size:
-                return material
+
+    def suits(material: bpy.types.Material) -> bool:
+        if not material.is_editable or material.get(FIRST_TILE_SIZE) != tile_size or not controls.is_intact(material):
+            return False
+        same_uvs = math.isclose(material[controls.METRES_PER_UNIT], metres_per_uv or 0, rel_tol=0.01)
+        return controls.is_triplanar(material) == triplanar and (triplanar or same_uvs or not exact)
+
+    if known := next((m for m in bpy.data.materials if m.get(FOLDER_KEY) == key and suits(m)), None):
+        return known
+    name, parent = f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}", folder.recipe.request.source
+    if parent and (
+        original := next((m for m in bpy.data.materials if m.get(FOLDER_NAME) == parent and suits(m)), None)
+    ):
+        material = original.copy()  # An edit keeps the tweaks of what it was made from.
+        material.name = name
+        replace_maps(material, folder)
+        return material
     images = _load_images(folder)
-    material = bpy.data.materials.new(f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}")
+    material = bpy.data.materials.new(name)
     if not triplanar:
         material[UV_FACTOR] = UV_FACTOR_PREFIX + uuid.uuid4().hex[:8]
     nodes.build(material, images, material.get(UV_FACTOR))
@@ -64,17 +72,14 @@ def replace_maps(material: bpy.types.Material, folder: Folder) -> None:
     """Swap the material's own maps. A copy of it that shares its images or node groups keeps the old ones."""
     images, copies = _load_images(folder), dict[bpy.types.NodeTree, bpy.types.NodeTree]()
 
-    def is_own_map(node: bpy.types.Node) -> bool:
-        return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material[FOLDER_KEY]
-
     def holds_own_map(node: bpy.types.Node) -> bool:
         inner = node.node_tree.nodes if node.type == "GROUP" and node.node_tree else []
-        return any(is_own_map(child) or holds_own_map(child) for child in inner)
+        return any(_is_own_map(child, material) or holds_own_map(child) for child in inner)
 
     def swap(tree: bpy.types.NodeTree) -> None:
         for node in tree.nodes:
-            if is_own_map(node) and node.image.get(MAP_KIND) in images:
-                if not _is_pristine(node.image):  # Paint stays in the file, though nothing shows it any more.
+            if _is_own_map(node, material) and node.image.get(MAP_KIND) in images:
+                if not is_pristine(node.image):  # Paint stays in the file, though nothing shows it any more.
                     node.image.use_fake_user = True
                 node.image = images[node.image[MAP_KIND]]
             elif holds_own_map(node):
@@ -85,6 +90,15 @@ def replace_maps(material: bpy.types.Material, folder: Folder) -> None:
 
     swap(material.node_tree)
     _remember(material, folder, images)
+
+
+def own_maps(material: bpy.types.Material) -> dict[str, bpy.types.Image]:
+    images = [node.image for node in material.node_tree.nodes if _is_own_map(node, material)]
+    return {image.get(MAP_KIND): image for image in images}
+
+
+def _is_own_map(node: bpy.types.Node, material: bpy.types.Material) -> bool:
+    return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material[FOLDER_KEY]
 
 
 def mark_as_asset(material: bpy.types.Material) -> None:
@@ -115,7 +129,7 @@ def packing(folder: Folder) -> Iterator[tuple[str, bpy.types.Image]]:
     key, stem = folder.key, _shorten(folder.maps["normal"].stem.removesuffix("_normal"), 32)
     for kind, file in {**folder.maps, **extras}.items():
         known = (image for image in bpy.data.images if (image.get(FOLDER_KEY), image.get(MAP_KIND)) == (key, kind))
-        image = next(filter(_is_pristine, known), None) or _pack(file, f"{stem}_{key}_{kind}.png", kind)
+        image = next(filter(is_pristine, known), None) or _pack(file, f"{stem}_{key}_{kind}.png", kind)
         image[FOLDER_KEY] = key
         yield kind, image
 
@@ -124,7 +138,7 @@ def _load_images(folder: Folder) -> dict[str, bpy.types.Image]:
     return dict(packing(folder))
 
 
-def _is_pristine(image: bpy.types.Image) -> bool:
+def is_pristine(image: bpy.types.Image) -> bool:
     unchanged = image.packed_file and image.packed_file.size == image.get(PACKED_SIZE)
     return bool(unchanged) and image.is_editable and not image.is_dirty
 

@@ -30,32 +30,35 @@ def default_image(context: Any) -> bpy.types.Image | None:
     )
 
 
-def image_file(source: bpy.types.Image | str | Path, scratch: Path) -> Path:
-    """`source` is a datablock, a file's path or a datablock's name. The result is a copy, taken as it is now."""
+def image_file(source: bpy.types.Image | str | Path, scratch: Path, whole: bool = False) -> Path:
+    """`source` is a datablock, a file's path or a datablock's name. A datablock is copied as it is now.
+
+    Unless `whole`, as for a mask, only the middle square that CLIP looks at may be kept.
+    """
     if isinstance(source, bpy.types.Image):
-        return _export(source, scratch)
+        return _export(source, scratch, whole)
     path = home.absolute(bpy.path.abspath(str(source)))
     if isinstance(source, str) and source in bpy.data.images:
-        return _export(bpy.data.images[source], scratch)
+        return _export(bpy.data.images[source], scratch, whole)
     if not path.is_file():
         raise BadInput(f"There is no image named {source}, and no file at {path}.", "Check the name or the path.")
     if path.suffix.lower() not in BLENDER_ONLY:
         return path
     image = bpy.data.images.load(str(path))
     try:
-        return _export(image, scratch)
+        return _export(image, scratch, whole)
     finally:
         bpy.data.images.remove(image)
 
 
-def _export(image: bpy.types.Image, scratch: Path) -> Path:
+def _export(image: bpy.types.Image, scratch: Path, whole: bool) -> Path:
     stem = scratch / bpy.path.clean_name(Path(image.name).stem[:40] or "image")
     if image.source == "VIEWER":
         return _save_render(image, stem.with_name(f"{stem.name}_render.png"))
     if image.source == "FILE" and not image.is_dirty and (data := _original_bytes(image)):
         (file := stem.with_name(f"{stem.name}_file")).write_bytes(data)
         return file
-    rgba = _srgb_pixels(image)
+    rgba = _srgb_pixels(image, whole)
     header = struct.pack("<2xB9xHHBB", 2, rgba.shape[1], rgba.shape[0], 32, 8)  # Uncompressed TGA, bottom row first.
     (file := stem.with_name(f"{stem.name}_pixels.tga")).write_bytes(header + rgba[..., [2, 1, 0, 3]].tobytes())
     return file
@@ -90,8 +93,8 @@ def _save_render(image: bpy.types.Image, file: Path) -> Path:
     raise BadInput(f"{image.name} is empty.", "Render first, or choose another image.")
 
 
-def _srgb_pixels(image: bpy.types.Image) -> np.ndarray:
-    """The middle square as (side, side, 4) bytes, reduced if it is large."""
+def _srgb_pixels(image: bpy.types.Image, whole: bool) -> np.ndarray:
+    """(rows, columns, 4) bytes, reduced if the image is large."""
     width, height = image.size
     if not width * height:
         raise BadInput(
@@ -102,12 +105,12 @@ def _srgb_pixels(image: bpy.types.Image) -> np.ndarray:
     pixels = np.empty((height, width, image.channels), np.float32)
     image.pixels.foreach_get(pixels.ravel())
     step = max(1, min(width, height) // ENOUGH_PIXELS)
-    side = min(width, height) // step
-    top, left = (height - side * step) // 2, (width - side * step) // 2
-    square = pixels[top : top + side * step, left : left + side * step]
-    square = np.nan_to_num(square.reshape(side, step, -1).mean(1).reshape(side, side, step, -1).mean(2))
-    rgb = square[..., :3] if image.channels >= 3 else square[..., [0, 0, 0]]
-    alpha = square[..., 3:] if image.channels == 4 else np.ones_like(rgb[..., :1])
+    rows, columns = (side // step for side in ((height, width) if whole else [min(width, height)] * 2))
+    top, left = (height - rows * step) // 2, (width - columns * step) // 2
+    kept = pixels[top : top + rows * step, left : left + columns * step]
+    kept = np.nan_to_num(kept.reshape(rows, step, -1).mean(1).reshape(rows, columns, step, -1).mean(2))
+    rgb = kept[..., :3] if image.channels >= 3 else kept[..., [0, 0, 0]]
+    alpha = kept[..., 3:] if image.channels == 4 else np.ones_like(rgb[..., :1])
     if image.is_float and not image.colorspace_settings.is_data:  # Scene-linear, with premultiplied alpha.
         to_rec709 = np.array([Color(axis).from_scene_linear_to_rec709_linear()[:] for axis in np.eye(3)])
         linear = (rgb / np.where(alpha > 0, alpha, 1) @ to_rec709).clip(0, 1)

@@ -9,7 +9,7 @@ from bpy.props import EnumProperty, IntProperty, StringProperty
 
 from .. import api, session
 from ..library import Folder
-from ..making import Picture, generation_job, regeneration_job
+from ..making import generation_job, regeneration_job
 from ..protocol import STARTER_NOTE, STEP_PRESETS, BadInput, Material
 from ..scene import materials, targets
 from ..scene.displacement import displace
@@ -33,9 +33,14 @@ def _note_arrival(material: Material, *problems: str) -> None:
         current.say(" ".join(notes))
 
 
-def queue_generation(
-    context: Any, options: dict[str, Any], image: Picture, tile_size: float, projection: targets.Projection
-) -> None:
+def make(context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection) -> None:
+    if bpy.app.background:
+        api.generate(options.pop("text"), tile_size=tile_size, projection=projection, **options)
+    else:
+        queue_generation(context, options, tile_size, projection)
+
+
+def queue_generation(context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection) -> None:
     current, candidates = session.current(), list[Path]()
     chosen = targets.snapshot(targets.selection(context), projection)
 
@@ -52,7 +57,7 @@ def queue_generation(
             problems += applied.skipped[:3]
         _note_arrival(material, *problems)
 
-    current.submit(current.making, generation_job(options, image, receive))
+    current.submit(current.making, generation_job(options, receive))
 
 
 class Generate(Action, bpy.types.Operator):
@@ -76,10 +81,7 @@ class Generate(Action, bpy.types.Operator):
         else:
             options = request_options(settings) | {name: value for name, value in arguments.items() if given(name)}
             image, tile_size, projection = prompt_image(settings, context), settings.tile_size, settings.projection
-        if bpy.app.background:
-            api.generate(options.pop("text"), image=image, tile_size=tile_size, projection=projection, **options)
-        else:
-            queue_generation(context, options, image, tile_size, projection)
+        make(context, options | {"image": image}, tile_size, projection)
 
 
 class Cancel(Action, bpy.types.Operator):
@@ -148,7 +150,7 @@ class ReuseRecipe(OnMaterial, bpy.types.Operator):
     def act(self, context: Any) -> None:
         material, settings = context.object.active_material, context.scene.stablematerials
         request, image = materials.recipe(material).request, material.get(materials.PROMPT_IMAGE)
-        settings.prompt, settings.negative, settings.tile = request.text, request.negative, request.tile
+        settings.prompt, settings.negative, settings.tile = request.text, request.negative, request.tile or "xy"
         settings.seed, settings.image_weight = request.seed or 0, request.image_weight
         settings.guidance = request.guidance or settings.guidance
         settings.steps = str(request.steps if request.steps in STEP_PRESETS else 0)

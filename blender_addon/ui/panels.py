@@ -137,6 +137,25 @@ class Adjust(Section):
         column.operator("stablematerials.mark_asset", icon="ASSET_MANAGER")
 
 
+class Edit(Section):
+    bl_label = "Edit and Export"
+
+    def draw(self, context: Any) -> None:
+        layout, settings = self.layout, context.scene.stablematerials
+        active = active_material(context)
+        layout.prop(settings, "texture_set", text="", placeholder=active.name if active else "Folder of a texture set")
+        layout.prop(settings, "edit_prompt", text="", placeholder="What to change it towards")
+        row = layout.row(align=True)
+        for strength in ("near", "far"):
+            row.operator("stablematerials.vary", text=f"Vary {strength.title()}").strength = strength
+        layout.label(text="Mask, white where to repaint:")
+        column = layout.column(align=True)
+        column.template_ID(settings, "mask", new="image.new", open="image.open")
+        column.operator("stablematerials.repaint", icon="BRUSH_DATA")
+        layout.operator_menu_enum("stablematerials.refine", "size", icon="FULLSCREEN_ENTER")
+        layout.operator("stablematerials.export", text="Export Maps...", icon="EXPORT")
+
+
 class History(Section):
     bl_label = "History"
 
@@ -199,7 +218,10 @@ def _panels(space: str) -> list[type]:
         return type(f"STABLEMATERIALS_PT_{space}_{mixin.__name__}", (mixin, bpy.types.Panel), where | more)
 
     main = panel(Main)
-    return [main, *(panel(section, bl_parent_id=main.__name__) for section in (ImagePrompt, Options, Adjust, History))]
+    return [
+        main,
+        *(panel(section, bl_parent_id=main.__name__) for section in (ImagePrompt, Options, Adjust, Edit, History)),
+    ]
 
 
 CLASSES = (*_panels("VIEW_3D"), *_panels("NODE_EDITOR"))

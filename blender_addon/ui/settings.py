@@ -8,7 +8,7 @@ from bpy.props import BoolProperty, EnumProperty, FloatProperty, IntProperty, Po
 from ..protocol import MAX_COUNT, MAX_GUIDANCE, MAX_SEED, STEP_PRESETS, BadInput
 from ..scene.prompt_image import default_image
 
-SIZES = [(str(side), f"{side} px", "", side) for side in (256, 512, 1024, 2048, 4096)]
+SIZES = [(str(side), f"{side} px", "", side) for side in (256, 512, 1024, 2048, 4096, 8192)]
 
 
 class Settings(bpy.types.PropertyGroup):
@@ -58,6 +58,13 @@ class Settings(bpy.types.PropertyGroup):
                 ("uv", "UV", "The object's UV map"),
                 ("triplanar", "Triplanar", "Project from three sides, ignoring UVs"),
             ],
+        ),
+        "edit_prompt": StringProperty(name="Edit Prompt", description="What to vary towards, or to repaint with"),
+        "mask": PointerProperty(name="Mask", description="White where to repaint", type=bpy.types.Image),
+        "texture_set": StringProperty(
+            name="Texture Set",
+            description="A folder of maps of your own, to edit instead of the active material",
+            subtype="DIR_PATH",
         ),
         "history_page": IntProperty(name="Page", default=1, min=1),
     }

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 from stablematerials import doctor
+from stablematerials.fields import resize
 from stablematerials.layout import weights_file
 from stablematerials.protocol import MAPS, STARTER_NOTE
-from stablematerials.tiling import resize, slope
+from stablematerials.tiling import slope
 
 
 def assert_refused(result, home, *phrases):

@@ -35,7 +35,7 @@ def errors(pipeline, size, name, **changes):
         pipeline.plan(request(CASES[size][name], **changes)),
     )
     latent = pipeline.sample([plan.request], plan.conditions)
-    maps = torch.cat(list(to_maps(pipeline.decode(latent, plan.request.tile)).values()), 1)
+    maps = to_maps(pipeline.decode(latent, plan.request.tile))
     ours = {"embedding": pipeline.embedder.embed(plan.conditions[0].source), "latent": latent}
     found = {
         kind: error(value, golden[f"{name}.{kind}"])

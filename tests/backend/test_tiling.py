@@ -4,9 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from stablematerials import Pipeline, Request
+from stablematerials.fields import resize
 from stablematerials.maps import USED
 from stablematerials.networks.unet import UNet
-from stablematerials.tiling import resize, seam_ratio, wrap
+from stablematerials.tiling import seam_ratio, wrap
 
 AXES = {"y": 2, "x": 3}
 TILES = ["xy", "x", "y", "none"]

@@ -126,6 +126,7 @@ def test_the_example(tmp_path):
         shrink = lambda scene: setattr(scene.render, "resolution_percentage", 10)
         bpy.app.handlers.render_init.append(bpy.app.handlers.persistent(shrink))
         runpy.run_path(sys.argv[1])
+        bpy.app.handlers.render_init.remove(shrink)  # Or the bpy module would hang at exit.
     """
     other_blender(script, ROOT / "examples/texture_scene.py", "--", tmp_path / "render.png")
     assert np.asarray(Image.open(tmp_path / "render.png").convert("L")).std() > 10

@@ -20,7 +20,7 @@ class Panel:
 
     def generate(self, text="sand", **options):
         queue = importlib.import_module(f"{PACKAGE}.ui.operators").queue_generation
-        queue(bpy.context, {"text": text, "sample_size": 64, **options}, None, 1, "auto")
+        queue(bpy.context, {"text": text, "sample_size": 64, **options}, 1, "auto")
         return self.session.making.jobs[-1]
 
     def pump(self, until=None):
@@ -148,7 +148,7 @@ def test_the_worker_has_none_of_blenders_python_and_dies_with_blender(tmp_path):
         print("worker", addon.session.current().worker.connection.process.pid, flush=True)
         addon.api.generate("sand", count=64, steps=50)
     """
-    with other_blender(script, tmp_path, wait=False) as blender:
+    with other_blender(script, tmp_path, seconds=None) as blender:
         pid = next(line.split()[1] for line in blender.stdout if line.startswith("worker "))
         variables = dict(entry.partition("=")[::2] for entry in Path(f"/proc/{pid}/environ").read_text().split("\0"))
         blender.kill()

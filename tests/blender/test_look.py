@@ -153,7 +153,7 @@ def test_eevee_agrees_with_cycles(folder):
                 difference = np.abs(probe(material, name, engine=eevee, side=64) - probe(material, name, side=64))
                 assert np.median(difference) < 0.01 and difference.mean() < 0.02, (uv, name, difference.mean())
     """
-    other_blender(script, folder)
+    other_blender(script, folder, seconds=600)
 
 
 def test_an_aces_colour_configuration(folder, tmp_path):

@@ -32,7 +32,7 @@ def bare(tmp_path):
 
 def test_killed_halfway_and_resumed(bare):
     engine = bare["STABLEMATERIALS_HOME"] / "engine"
-    with other_blender(SET_UP, wait=False, **bare) as blender:
+    with other_blender(SET_UP, seconds=None, **bare) as blender:
         next(line for line in blender.stdout if line.startswith("Fetching") and int(line.split()[-1][:-1]) >= 40)
         children = Path(f"/proc/{blender.pid}/task/{blender.pid}/children").read_text().split()
         for pid in (blender.pid, *children):
@@ -41,7 +41,7 @@ def test_killed_halfway_and_resumed(bare):
     assert children and not (engine / "complete.json").exists()
     log = engine.with_name("setup.log")
     first_run = log.read_text()
-    print(other_blender(SET_UP + GENERATE, **bare))
+    print(other_blender(SET_UP + GENERATE, seconds=3600, **bare))
     assert 0 < log.read_text().removeprefix(first_run).count("Downloading") < first_run.count("Downloading")
 
 
@@ -59,6 +59,7 @@ def test_from_the_offline_bundle(bare, tmp_path):
     other_blender(
         script + GENERATE,
         next(tmp_path.glob("*.zip")),
+        seconds=3600,
         BLENDER_USER_RESOURCES=tmp_path / "blender",
         **bare,
         **no_network,

@@ -100,8 +100,8 @@ def wait_for(condition, seconds=120):
         time.sleep(0.02)
 
 
-def other_blender(script, *arguments, wait=True, **variables):
-    """Run a script in another Blender, by default with the same preferences. A variable set to None is removed."""
+def other_blender(script, *arguments, seconds=120, **variables):
+    """Run a script in another Blender, and wait `seconds` for it, or return it. A variable set to None is removed."""
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **variables}
     start = "import bpy, os, sys\nfrom blender_helpers import *\n"
     enable = "def enable():\n    bpy.ops.preferences.addon_enable(module=PACKAGE)\n    return sys.modules[PACKAGE]\n"
@@ -113,8 +113,11 @@ def other_blender(script, *arguments, wait=True, **variables):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    if not wait:
+    if not seconds:
         return process
-    output = process.communicate(timeout=1500)[0]
+    try:
+        output = process.communicate(timeout=seconds)[0]
+    finally:
+        process.kill()
     assert process.returncode == 0, output[-1500:]
     return output

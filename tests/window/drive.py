@@ -179,7 +179,7 @@ def look_around():
 
     settings.projection = "auto"
     yield from click(session.candidates[1].name)
-    for panel in addon.ui.panels.CLASSES[-4:]:  # The Shader Editor's sections, unfolded.
+    for panel in addon.ui.panels.CLASSES[-5:]:  # The Shader Editor's sections, unfolded.
         bpy.utils.unregister_class(panel)
         panel.bl_options = set()
         bpy.utils.register_class(panel)

@@ -1,4 +1,4 @@
-"""Material folders on disk, and the history that they make. No `bpy`."""
+"""Reading material folders. Standard library only: the add-on carries a copy."""
 
 import hashlib
 import json
@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .protocol import MAPS, MATERIAL_FORMAT, MAX_MESSAGE_BYTES, BadInput, Request
+
+RECORD, LATENT = "material.json", "latent.safetensors"
+PREVIEW, PROMPT_IMAGE, MASK = "preview.png", "prompt.png", "mask.png"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Recipe:
         try:
             record = json.loads(text)
             if record["format"] > MATERIAL_FORMAT:
-                raise BadInput("This material comes from a newer StableMaterials.", "Update the add-on.")
+                raise BadInput("This material comes from a newer StableMaterials.", "Update it here.")
             model = record["model"]
             return cls(text, Request.from_json(record["request"]), str(model["name"]), dict(model["weights"]))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
@@ -33,7 +36,7 @@ class Recipe:
 
     @property
     def title(self) -> str:
-        return " ".join(self.request.text.split()) or "From image"
+        return " ".join((self.request.text or self.request.source or "").split()) or "From image"
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
-        with _inside(path, "material.json").open("rb") as file:
+        with _inside(path, RECORD).open("rb") as file:
             recipe = Recipe.parse(file.read(MAX_MESSAGE_BYTES).decode(errors="replace"))
         names: Any = json.loads(recipe.text).get("maps")
         if not isinstance(names, dict):
@@ -56,6 +59,12 @@ class Folder:
         """The same wherever the folder is moved, and different once one of its maps has been edited."""
         sizes = [file.stat().st_size for file in self.maps.values()]
         return hashlib.sha256(f"{self.recipe.text}{sizes}".encode()).hexdigest()[:8]
+
+    @property
+    def is_untouched(self) -> bool:
+        return json.loads(self.recipe.text).get("bytes") == {
+            kind: file.stat().st_size for kind, file in self.maps.items()
+        }
 
     def extra(self, name: str) -> Path | None:
         with suppress(BadInput):
@@ -77,5 +86,5 @@ def history(parent: Path) -> list[Path]:
         for entry in entries:
             with suppress(OSError):
                 if not entry.name.startswith("."):
-                    dated.append((Path(entry, "material.json").stat().st_mtime_ns, Path(entry)))
+                    dated.append((Path(entry, RECORD).stat().st_mtime_ns, Path(entry)))
     return [path for _, path in sorted(dated, reverse=True)]

@@ -1,0 +1,107 @@
+"""Images of any size on a torus, computed a piece at a time, so that no 8K image is ever held in fp32."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .protocol import Size, Tile
+from .tiling import wraps
+
+BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Field:
+    """`crop(rows, columns)` gives (1, C, rows, columns) in fp32. Past an edge it wraps, or repeats that edge."""
+
+    size: Size
+    tile: Tile
+    crop: Callable[[range, range], Tensor]
+
+    @staticmethod
+    def of(values: Tensor, tile: Tile, unit: float = 1) -> "Field":
+        """From (1, C, H, W) of any type, in which `unit` stands for 1."""
+
+        def crop(rows: range, columns: range) -> Tensor:
+            piece, axes = values, list(zip((2, 3), (rows, columns), wraps(tile), strict=True))
+            for axis, span, _ in axes:  # Views first, so that the copies below are small.
+                if span.start >= 0 and span.stop <= values.shape[axis]:
+                    piece = piece.narrow(axis, span.start, len(span))
+            for axis, span, wrapped in axes:
+                if span.start < 0 or span.stop > values.shape[axis]:
+                    index, length = torch.arange(span.start, span.stop), values.shape[axis]
+                    piece = piece.index_select(axis, index % length if wrapped else index.clamp(0, length - 1))
+            return piece.float() if unit == 1 else piece.float() / unit
+
+        return Field((values.shape[3], values.shape[2]), tile, crop)
+
+    def map(self, function: Callable[..., Tensor], *others: "Field") -> "Field":
+        """`function` works pixel by pixel, on this field and others of its size. It must not change its inputs."""
+
+        def crop(rows: range, columns: range) -> Tensor:
+            return function(*(field.crop(rows, columns) for field in (self, *others)))
+
+        return Field(self.size, self.tile, crop)
+
+    def resized(self, size: Size) -> "Field":
+        """Antialiased bicubic resampling."""
+        if tuple(size) == self.size:
+            return self
+        across, down = self.size[0] / size[0], self.size[1] / size[1]
+
+        def crop(rows: range, columns: range) -> Tensor:
+            # A strong reduction reads a large area, so it goes in halves.
+            if len(rows) > 1 and len(rows) * down > 1.5 * BLOCK:
+                return torch.cat([crop(half, columns) for half in _halves(rows)], 2)
+            if len(columns) > 1 and len(columns) * across > 1.5 * BLOCK:
+                return torch.cat([crop(rows, half) for half in _halves(columns)], 3)
+            (read_rows, vertical), (read_columns, horizontal) = _taps(rows, down), _taps(columns, across)
+            return vertical @ (self.crop(read_rows, read_columns) @ horizontal.T)
+
+        return Field((size[0], size[1]), self.tile, crop)
+
+    def blocks(self, on_block: Callable[[float], None] = lambda share: None) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Each block with its rows and columns. `on_block` is first told what share of the whole it is."""
+        width, height = self.size
+        for top in range(0, height, BLOCK):
+            for left in range(0, width, BLOCK):
+                bottom, right = min(top + BLOCK, height), min(left + BLOCK, width)
+                on_block((bottom - top) * (right - left) / (width * height))
+                yield slice(top, bottom), slice(left, right), self.crop(range(top, bottom), range(left, right))
+
+    def whole(
+        self, dtype: torch.dtype = torch.float32, on_block: Callable[[float], None] = lambda share: None
+    ) -> Tensor:
+        values = torch.empty(0)
+        for rows, columns, block in self.blocks(on_block):
+            if not values.numel():
+                values = torch.empty(1, block.shape[1], self.size[1], self.size[0], dtype=dtype)
+            values[..., rows, columns] = block
+        return values
+
+
+def resize(x: Tensor, size: Size, tile: Tile) -> Tensor:
+    return Field.of(x, tile).resized(size).crop(range(size[1]), range(size[0]))
+
+
+def fitted(size: Size, long_side: int, step: int = 1) -> Size:
+    """`size` scaled to that long side, in multiples of `step`."""
+    width, height = (max(1, round(side * long_side / max(size) / step)) * step for side in size)
+    return width, height
+
+
+def _halves(span: range) -> tuple[range, range]:
+    return span[: len(span) // 2], span[len(span) // 2 :]
+
+
+def _taps(span: range, scale: float) -> tuple[range, Tensor]:
+    """The source pixels that `span` needs along one axis, and the matrix of their Catmull-Rom weights."""
+    width = max(scale, 1)
+    read = range(math.floor(span.start * scale - 2 * width), math.ceil(span.stop * scale + 2 * width))
+    centres = (torch.arange(span.start, span.stop, dtype=torch.float64) + 0.5) * scale - 0.5 - read.start
+    d = ((centres.float()[:, None] - torch.arange(len(read))).abs() / width).clamp(max=2)
+    weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+    return read, weights / weights.sum(1, keepdim=True)

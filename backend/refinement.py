@@ -1,0 +1,143 @@
+"""The paper's second stage: enlarge, then SDEdit in patches. Only fine detail is taken from it."""
+
+import math
+import random
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .conditions import Condition
+from .fields import Field, fitted, resize
+from .maps import HEIGHT, NORMAL_XY, STACK, USED, integrate, lean_and_rise, to_maps, without_z
+from .meter import DECODE_COST, ENCODE_COST, Meter
+from .networks.autoencoder import Autoencoder
+from .networks.norm import SharedNorms
+from .patches import Patches, mosaic
+from .protocol import Request, Size
+from .runner import Runner
+from .sampling import SAMPLERS, Noise, Start, seeded_noise, step_count
+
+# A refiner knows close-ups. The base network would draw new, smaller bricks, so it gets less freedom.
+REFINER_STRENGTH, BASE_STRENGTH = 0.5, 0.3
+LCM_STEPS = 2
+MAX_DETAIL = 0.5
+MAX_DRIFT = 0.012  # RMSE per map under our own filter, which leaves room for other filters within the promised 0.02.
+
+
+class Refinement:
+    def __init__(self, runner: Runner, request: Request, conditions: list[Condition]) -> None:
+        assert request.steps and request.tile
+        self.tile = request.tile
+        self.runner, self.request, self.conditions = runner, request, conditions
+        self.unet = runner.refiner(request.sampler)
+        self.has_refiner = self.unet is runner.refiners[request.sampler]
+        usual = REFINER_STRENGTH if self.has_refiner else BASE_STRENGTH
+        self.strength = (request.edit == "refine" and request.strength) or usual
+        self.steps = LCM_STEPS if request.sampler == "lcm" else request.steps
+        self.passes = step_count(request.sampler, runner.model.schedule, self.steps, self.strength)
+        self.cell = runner.vae_config.pixels_per_cell
+        self.core = runner.vae_config.sample_size // self.cell
+
+    def levels(self, base: Size, size: Size) -> list[Size]:
+        """The sizes to refine at, in whole latent cells: the last one only with a refiner, and else each doubling."""
+        doublings = math.ceil(math.log2(max(size[0] / base[0], size[1] / base[1])))
+        levels = []
+        for doubling in range(doublings if self.has_refiner else 1, doublings + 1):
+            width, height = (
+                math.ceil(min(a * 2**doubling, b) / self.cell) * self.cell for a, b in zip(base, size, strict=True)
+            )
+            levels.append((width, height))
+        return levels
+
+    def cost(self, base: Size, size: Size) -> float:
+        return sum(map(math.prod, self.levels(base, size))) * (ENCODE_COST + self.passes + DECODE_COST)
+
+    def run(self, base: Field, size: Size, meter: Meter) -> Field:
+        """From channels to channels at a larger size."""
+        levels = self.levels(base.size, size)
+        current = base = base.resized((min(base.size[0], size[0]), min(base.size[1], size[1])))
+        relief = _relief(base)
+        for level in levels:
+            enlarged, report = current.resized(level), partial(meter.part, f"Refining at {max(level)} px")
+            pixels = math.prod(level)
+            latent = self.encode(enlarged, report(pixels * ENCODE_COST))
+            latent = self.denoise(latent, Start(latent, self.strength), self.steps, report(pixels))
+            keep_detail = partial(_detail, growth=max(level) / max(current.size), relief=relief / max(level))
+            detail = self.decode(latent, keep_detail, report(pixels * DECODE_COST))
+            current = enlarged.map(_add_detail, Field.of(detail, base.tile))
+        return anchor(current.resized(size), base, meter.part("Matching the original", 0))
+
+    def encode(self, channels: Field, on_patch: Callable[[float], None]) -> Tensor:
+        whole = channels.map(self.runner.with_unused_channel)
+        cells = channels.size[0] // self.cell, channels.size[1] // self.cell
+        encode = self._with_shared_norms(Autoencoder.encode, mosaic(whole, self.core * self.cell // 4))
+        return Patches(cells, channels.tile, self.core).apply(encode, whole, on_patch)
+
+    def denoise(self, like: Tensor, start: Start | None, steps: int, on_batch: Callable[[float], None]) -> Tensor:
+        """Sample a latent shaped as `like`. The grid of patches rolls around the torus at every step."""
+        request, rng = self.request, random.Random(self.request.seed)
+        denoise = self.runner.denoiser(self.unet, request, self.conditions)
+        # Half of the usual batch: the patches carry margins, and a large job should leave room on the card.
+        batch_size = self.runner.batch_size(2 * (self.core * self.cell) ** 2, len(self.conditions))
+
+        def predict(latent: Tensor, timestep: int, step: int) -> Tensor:
+            field, shift = Field.of(latent, self.tile), (rng.randrange(self.core), rng.randrange(self.core))
+            patches = Patches(field.size, field.tile, self.core, shift)
+            return patches.apply(lambda batch: denoise(batch, timestep, "none"), field, on_batch, batch_size)
+
+        _, channels, height, width = like.shape
+        noise: Noise = seeded_noise([rng.getrandbits(31) + width], (channels, height, width), like.device)
+        return SAMPLERS[request.sampler](predict, self.runner.model.schedule, steps, noise, start)
+
+    def decode(self, latent: Tensor, finish: Callable[[Tensor], Tensor], on_patch: Callable[[float], None]) -> Tensor:
+        """In fp16, which is exact enough for what `finish` leaves: small differences."""
+        field = Field.of(latent, self.tile)
+        decode = self._with_shared_norms(Autoencoder.decode, mosaic(field, max(2, self.core // 4)))
+        patches = Patches(field.size, field.tile, self.core)
+        return patches.apply(lambda patch: finish(decode(patch)[:, USED].cpu()), field, on_patch, dtype=torch.float16)
+
+    def _with_shared_norms(self, method: Callable[..., Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
+        shared, run = SharedNorms(method), partial(self.runner.vae.run, patch=True)
+        run(shared.measure, sample, "none")
+        return lambda patch: run(shared, patch, "none")
+
+
+def anchor(detailed: Field, base: Field, on_block: Callable[[float], None]) -> Field:
+    """Correct the low frequencies until the maps, reduced, are the base's. Detail that prevents that is faded."""
+    plain, wanted = base.resized(detailed.size), base.map(to_maps)
+    correction, gain = torch.zeros(1, USED.stop, *base.size[::-1], dtype=torch.float16), 1.0
+    for attempt in range(12):
+        faded = detailed if gain == 1 else plain.map(partial(torch.lerp, weight=gain), detailed)
+        result = faded.map(torch.add, Field.of(correction, base.tile).resized(detailed.size))
+        error = wanted.map(torch.sub, result.map(to_maps).resized(base.size)).whole(torch.float16, on_block)
+        drift = max(float(error[:, part].float().square().mean().sqrt()) for part in STACK.values())
+        if attempt and drift < MAX_DRIFT:
+            break
+        correction = correction + 2 * without_z(error)
+        gain *= 0.6 if attempt >= 2 else 1
+    return result
+
+
+def _relief(base: Field) -> float:
+    """How much the height rises over the tile's long side, where normals lean by 1."""
+    size = fitted(base.size, min(512, max(base.size)))
+    lean, rise = lean_and_rise(base.resized((max(size[0], 8), max(size[1], 8))).whole())
+    return max(0, float(-(lean * rise).sum() / (lean.square().sum() + 1e-6))) * max(size)
+
+
+def _detail(patch: Tensor, growth: float, relief: float) -> Tensor:
+    """What the smaller level could not hold. The height's share is integrated from the normals', so they agree."""
+    size = patch.shape[3], patch.shape[2]
+    smaller = round(size[0] / growth), round(size[1] / growth)
+    patch = patch.clamp(-1, 1)
+    detail = (patch - resize(resize(patch, smaller, "none"), size, "none")).clamp_(-MAX_DETAIL, MAX_DETAIL)
+    detail[:, HEIGHT] = integrate(-relief * detail[:, NORMAL_XY], longest_wave=16 * growth)
+    return detail
+
+
+def _add_detail(smooth: Tensor, detail: Tensor) -> Tensor:
+    """As far as there is room either way: one-sided clipping would shift the average."""
+    room = (1 - smooth.abs()).clamp_(min=0)
+    return smooth + detail.clamp(-room, room)

@@ -1,0 +1,172 @@
+"""What an edit or an export starts from: one of our material folders, or a texture set from elsewhere."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from . import home
+from .fields import Field, fitted
+from .images import read_data, read_image
+from .library import LATENT, RECORD, Folder
+from .maps import integrate, unit_normal
+from .protocol import MAX_ASPECT, SIZE_RANGE, BadInput, Tile
+from .tiling import slope
+
+# How ambientCG, Poly Haven and most tools end a map's name, before any resolution.
+ENDINGS = {
+    "basecolor": "base_?colou?r|colou?r|col|albedo|diffuse|diff",
+    "normal_gl": "nor(?:mal)?_?(?:open)?gl",
+    "normal_dx": "nor(?:mal)?_?(?:dx|directx)",
+    "normal": "normal|nrm|nor",
+    "height": "displacement|disp|height",
+    "roughness": "roughness|rough|rgh",
+    "metallic": "metallic|metalness|metal|met",
+    "arm": "arm|orm",
+    "opacity": "opacity|alpha",
+}
+SUFFIXES = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg", ".exr")  # Best first. EXR cannot be read.
+ASSUMED_DEPTH = 0.03  # Of the long side, for the full range of a height map. No format records it.
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    maps: Field
+    folder: Folder | None = None  # If it is one of ours.
+    notes: tuple[str, ...] = ()
+
+    def stored_latent(self, autoencoder: str, shape: tuple[int, ...]) -> Tensor | None:
+        """Only if this autoencoder made it, and nobody has changed the maps since."""
+        folder = self.folder
+        if (
+            folder
+            and folder.recipe.weights.get("vae") == autoencoder
+            and folder.is_untouched
+            and (file := folder.extra(LATENT))
+        ):
+            with suppress(SafetensorError, KeyError):
+                latent = load_file(file)["latent"].float().clone()
+                return latent if latent.shape == shape and latent.isfinite().all() else None
+        return None
+
+
+def read_source(path: str | Path, tile: Tile | None = None) -> Source:
+    """`tile` defaults to the recipe's, and for a texture set to both axes."""
+    path = home.absolute(path).resolve()
+    if not path.is_dir():
+        raise BadInput(f"There is no folder {path}.", "Give a material's folder, or that of an unpacked texture set.")
+    folder = Folder.read(path) if (path / RECORD).exists() else None
+    files = (
+        {kind.replace("normal", "normal_gl"): file for kind, file in folder.maps.items()} if folder else find_maps(path)
+    )
+    tile = tile or (folder.recipe.request.tile if folder else None) or "xy"
+    maps, notes = _assemble(files, tile)
+    return Source(path.name, maps, folder, notes)
+
+
+def find_maps(folder: Path) -> dict[str, Path]:
+    found: dict[str, dict[str, Path]] = defaultdict(dict)  # By kind, then by the name of the set.
+    images = [file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
+    for file in sorted(images, key=lambda file: (SUFFIXES.index(file.suffix.lower()), file.name)):
+        words = re.sub(r"[\W_]+", "_", file.stem.lower())
+        matches = [
+            (match[1], kind)
+            for kind, ending in ENDINGS.items()
+            if (match := re.fullmatch(rf"((?:.*?_)??)(?:{ending})((?:_\d+k)?)(?:_(?:png|jpg|16(?:bits?)?))?", words))
+        ]
+        for prefix, kind in matches[:1]:
+            found[kind].setdefault(prefix + "".join(re.findall(r"_\d+k\b", words)), file)
+    if "basecolor" not in found:
+        remedy = "Give a folder whose maps are named like Bricks_Color.jpg or bricks_diff_1k.png."
+        raise BadInput(f"No base colour map was found in {folder}.", remedy)
+    for first, second, *_ in (sets.values() for sets in found.values() if len(sets) > 1):
+        raise BadInput(f"{folder} holds both {first.name} and {second.name}.", "Give each texture set its own folder.")
+    return {kind: next(iter(sets.values())) for kind, sets in found.items()}
+
+
+def _assemble(files: dict[str, Path], tile: Tile) -> tuple[Field, tuple[str, ...]]:
+    def field(array: np.ndarray) -> Field:
+        values = torch.from_numpy(array).permute(2, 0, 1)[None]
+        return Field.of(values, tile, 255 if array.dtype == np.uint8 else 1)
+
+    def load(kind: str, channels: slice) -> Field:
+        array = read_data(_readable(files[kind]))
+        if channels != slice(0, 1) and array.shape[2] < 3:
+            raise BadInput(f"{files[kind]} is grey, where it should have three channels.", "Replace or remove it.")
+        return field(np.ascontiguousarray(array[..., channels])).resized(colour.size)
+
+    def constant(*values: float) -> Field:
+        return Field(
+            colour.size, tile, lambda y, x: torch.tensor(values).view(1, -1, 1, 1).expand(1, -1, len(y), len(x))
+        )
+
+    def scalar(kind: str, packed: slice, default: float) -> Field:
+        if kind in files or "arm" in files:
+            return load(kind, slice(0, 1)) if kind in files else load("arm", packed)
+        notes.append(f"The set has no {kind} map, so it is taken as {default:g}.")
+        return constant(default)
+
+    colour, notes = field(np.array(read_image(_readable(files["basecolor"])))), list[str]()
+    if not SIZE_RANGE[0] <= min(colour.size) <= max(colour.size) <= min(SIZE_RANGE[1], MAX_ASPECT * min(colour.size)):
+        limits = f"Use maps of {SIZE_RANGE[0]} to {SIZE_RANGE[1]} px, with sides within {MAX_ASPECT} to 1."
+        raise BadInput(f"{files['basecolor']} is {colour.size[0]}x{colour.size[1]}.", limits)
+    height = load("height", slice(0, 1)) if "height" in files else None
+    if kind := next((kind for kind in ("normal_gl", "normal_dx", "normal") if kind in files), None):
+        normal = load(kind, slice(0, 3))
+        if kind == "normal_dx" or (kind == "normal" and _is_directx(normal)):
+            normal = normal.map(flip_green)
+            notes.append(f"{files[kind].name} has DirectX normals, which were turned to OpenGL.")
+    else:
+        normal = _normal_from(height) if height else constant(0.5, 0.5, 1)
+        notes.append(f"The set has no normal map, so it is {'derived from the height' if height else 'flat'}.")
+    if height is None:
+        height = _height_from(normal)
+        notes.append("The set has no height map, so it is derived from the normals.")
+    if "opacity" in files:
+        notes.append(f"{files['opacity'].name} is left out: the model has no opacity.")
+    others = normal, height, scalar("roughness", slice(1, 2), 0.5), scalar("metallic", slice(2, 3), 0)
+    return colour.map(lambda *maps: torch.cat(maps, 1).clamp_(0, 1), *others), tuple(notes)
+
+
+def flip_green(normal: Tensor) -> Tensor:
+    return torch.cat([normal[:, :1], 1 - normal[:, 1:2], normal[:, 2:]], 1)
+
+
+def _readable(file: Path) -> Path:
+    if file.suffix.lower() == ".exr":
+        raise BadInput(f"{file} is OpenEXR, which cannot be read.", "Download or save that map as PNG.")
+    return file
+
+
+def _lean(normal: Field, long_side: int) -> Tensor:
+    return normal.resized(fitted(normal.size, min(long_side, max(normal.size)))).whole()[:, :2] * 2 - 1
+
+
+def _is_directx(normal: Field) -> bool:
+    """A surface's slopes have no curl, and with Y reversed they do. If that cannot tell, a bare name means DirectX."""
+    lean = _lean(normal, 512)
+    x_upwards, y_rightwards = slope(lean[:, :1])[:, 1], slope(lean[:, 1:])[:, 0]
+    return float((x_upwards * y_rightwards).mean()) <= 0.05 * float(x_upwards.std() * y_rightwards.std())
+
+
+def _height_from(normal: Field) -> Field:
+    lean = _lean(normal, 2048)
+    height = integrate(-lean, longest_wave=max(lean.shape) / 2) / (ASSUMED_DEPTH * max(lean.shape))
+    return Field.of(0.5 + height / max(1, 2 * float(height.abs().max())), normal.tile).resized(normal.size)
+
+
+def _normal_from(height: Field) -> Field:
+    def crop(rows: range, columns: range) -> Tensor:
+        padded = height.crop(range(rows.start - 1, rows.stop + 1), range(columns.start - 1, columns.stop + 1))
+        rise = slope(padded)[..., 1:-1, 1:-1] * ASSUMED_DEPTH * max(height.size)
+        return unit_normal(-rise * (1 + rise.square().sum(1, keepdim=True)).rsqrt()) / 2 + 0.5
+
+    return Field(height.size, height.tile, crop)

@@ -1,0 +1,49 @@
+"""A Blender material as a folder again, for the worker to edit or export."""
+
+import json
+from pathlib import Path
+
+import bpy
+
+from .. import home
+from ..library import PROMPT_IMAGE, RECORD, Folder
+from ..protocol import MAPS, BadInput
+from . import materials
+
+
+def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Path:
+    """The maps as they are now, paint included. The original folder serves if it is the same, for its latent."""
+    if not isinstance(source, bpy.types.Material):
+        return home.absolute(bpy.path.abspath(str(source)))
+    record, maps = json.loads(materials.recipe(source).text), materials.own_maps(source)
+    if missing := [kind for kind in MAPS if kind not in maps]:
+        raise BadInput(f"{source.name} no longer has its {missing[0]} map.", "Apply it again from the history.")
+    name = "".join(letter for letter in str(source.get(materials.FOLDER_NAME)) if letter.isalnum() or letter in "_-")
+    original = home.materials_folder() / name
+    if all(map(materials.is_pristine, maps.values())) and _key(original) == source[materials.FOLDER_KEY]:
+        return original
+    (folder := scratch / (name or "material")).mkdir()
+    record["maps"] = {kind: f"{kind}.png" for kind in MAPS}
+    (folder / RECORD).write_text(json.dumps(record))
+    for kind, file in record["maps"].items():
+        _write(maps[kind], folder / file)
+    if isinstance(picture := source.get(materials.PROMPT_IMAGE), bpy.types.Image):
+        _write(picture, folder / PROMPT_IMAGE)
+    return folder
+
+
+def _key(folder: Path) -> str | None:
+    try:
+        return Folder.read(folder).key
+    except BadInput:
+        return None
+
+
+def _write(image: bpy.types.Image, file: Path) -> None:
+    if image.is_dirty:
+        image.pack()  # As saving a packed image does.
+    try:
+        unpacked = Path(bpy.path.abspath(image.filepath, library=image.library))
+        file.write_bytes(image.packed_file.data if image.packed_file else unpacked.read_bytes())
+    except FileNotFoundError as error:
+        raise BadInput(f"The file of the image {image.name} is missing.", "Use Find Missing Files.") from error

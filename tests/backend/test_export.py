@@ -1,0 +1,70 @@
+"""Exports, read back channel by channel."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from material_helpers import CHANNELS, save, values, waves
+from PIL import Image
+from stablematerials import BadInput, export
+from stablematerials.exporting import occlusion
+from stablematerials.fields import Field
+
+MAPS = waves(192, 128)
+R, G, B, X, Y, Z, HEIGHT, ROUGHNESS, METALLIC = MAPS[0]
+AO = occlusion(Field.of(HEIGHT[None, None], "xy")).whole()[0, 0]
+COLOUR, NORMAL, ORM, MASK = [R, G, B], [X, Y, Z], [AO, ROUGHNESS, METALLIC], [METALLIC, AO, 0 * R, 1 - ROUGHNESS]
+EXPECTED = {
+    "gltf": {"wave_baseColor": COLOUR, "wave_normal": NORMAL, "wave_orm": ORM, "wave_height": [HEIGHT]},
+    "unreal": {"T_wave_BC": COLOUR, "T_wave_N": [X, 1 - Y, Z], "T_wave_ORM": ORM, "T_wave_H": [HEIGHT]},
+    "unity-urp": {
+        "wave_BaseMap": COLOUR,
+        "wave_Normal": NORMAL,
+        "wave_MetallicOcclusion": MASK,
+        "wave_Height": [HEIGHT],
+    },
+    "unity-hdrp": {"wave_BaseMap": COLOUR, "wave_Normal": NORMAL, "wave_MaskMap": MASK, "wave_Height": [HEIGHT]},
+    "godot": {"wave_albedo": COLOUR, "wave_normal": NORMAL, "wave_orm": ORM, "wave_height": [HEIGHT]},
+}
+
+
+@pytest.fixture
+def source(tmp_path):
+    for kind, part in CHANNELS.items():
+        save(tmp_path / f"Wave/wave_{kind.replace('normal', 'normalgl')}.png", MAPS[:, part])
+    return tmp_path / "Wave"
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg", "webp"])
+@pytest.mark.parametrize("preset", EXPECTED)
+def test_each_channel(source, tmp_path, preset, format):
+    if format == "webp" and preset not in ("gltf", "godot"):
+        with pytest.raises(BadInput, match="does not import WebP"):
+            export(source, preset, format, tmp_path)
+        return
+    files = {file.stem: file for file in export(source, preset, format, tmp_path).iterdir()}
+    assert files.keys() == EXPECTED[preset].keys()
+    for name, channels in EXPECTED[preset].items():
+        kind = format if len(channels) == 3 else "png"
+        assert Image.open(files[name]).format == kind.upper()
+        tolerance = 1e-4 if len(channels) == 1 else 0.04 if kind == "jpeg" else 0.003
+        torch.testing.assert_close(values(files[name])[0], torch.stack(channels), atol=tolerance, rtol=0)
+
+
+def test_occlusion_darkens_grooves_only_and_tiles():
+    height = torch.full((1, 1, 256, 256), 0.8)
+    height[..., :6] = 0.2
+    shade = occlusion(Field.of(height, "xy")).whole()[0, 0, 0]
+    # From the middle of a long groove, the open share of the sky is the sine of the angle from the zenith to its rim.
+    assert float(shade[2]) == pytest.approx(3.5 / math.hypot(3.5, 0.6 * 0.03 * 256), abs=0.08)
+    assert shade[6:].min() == 1 and abs(shade[0] - shade[5]) < 1e-4
+
+
+def test_the_command_never_overwrites(cli, pipeline, tmp_path):
+    (made,) = pipeline.generate("sand", seed=1, sample_size=64)
+    folders = [
+        Path(cli("export", made.folder, "--preset", "godot", "--out", tmp_path).stdout.strip()) for _ in range(2)
+    ]
+    assert [folder.name for folder in folders] == ["sand_1_godot", "sand_1_godot-2"]
+    assert torch.equal(values(folders[1] / "sand_1_height.png"), values(made.maps["height"]))
