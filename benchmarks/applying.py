@@ -43,7 +43,11 @@ print("| Maps | Onto | Longest tick, ms | All ticks, ms |\n|---|---|---|---|")
 for path in sys.argv[sys.argv.index("--") + 1 :]:
     folder = library.Folder.read(Path(path))
     cases = [("one object, UV", 1, 0, "uv"), ("one object, triplanar", 1, 0, "triplanar")]
-    for name, count, faces, projection in [*cases, ("4,000 objects", 4000, 0, "uv"), ("250,000 faces", 1, 250_000, "uv")]:
+    for name, count, faces, projection in [
+        *cases,
+        ("4,000 objects", 4000, 0, "uv"),
+        ("250,000 faces", 1, 250_000, "uv"),
+    ]:
         chosen = targets.snapshot(scene(count, faces), projection)
         ticks = milliseconds(chain(materials.packing(folder), targets.applying(folder, chosen, 1.0)))
         print(f"| {folder.recipe.request.size[0]} px | {name} | {max(ticks):.0f} | {sum(ticks):.0f} |")
