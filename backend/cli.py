@@ -64,8 +64,11 @@ def generate(arguments: Namespace) -> int:
 def export(arguments: Namespace) -> int:
     from .exporting import export
 
+    def note(text: str) -> None:
+        tqdm.write(text, sys.stderr)
+
     with ProgressBar() as progress:
-        folder = export(arguments.source, arguments.preset, arguments.format, arguments.out, progress)
+        folder = export(arguments.source, arguments.preset, arguments.format, arguments.out, progress, note)
     print(folder)
     return 0
 

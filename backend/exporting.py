@@ -1,5 +1,6 @@
 """A material's maps, packed and named as game engines want them. `docs/editing.md` has the table."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .meter import Meter
 from .protocol import BadInput, ImageFormat, Preset, Progress, choice
 from .sources import ASSUMED_DEPTH, flip_green, read_source
 
+log = logging.getLogger(__name__)
 OCCLUSION = slice(9, 10)  # After the stacked maps.
 DIRECTIONS = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
 HORIZON_DISTANCES = (1 / 512, 1 / 256, 1 / 128, 1 / 85, 1 / 64, 1 / 40)  # As shares of the long side.
@@ -62,14 +64,20 @@ def export(
     format: ImageFormat = "png",
     out: str | PathLike[str] | None = None,
     progress: Progress | None = None,
+    on_note: Callable[[str], None] = log.warning,
 ) -> Path:
-    """Write a new folder in `out`, by default the current one, and return it. This needs no model."""
+    """Write a new folder in `out`, by default the current one, and return it. This needs no model.
+
+    `on_note` is told of whatever had to be derived or assumed.
+    """
     engine = ENGINES[choice("preset", preset, get_args(Preset))]
     if choice("format", format, get_args(ImageFormat)) == "webp" and not engine.reads_webp:
         raise BadInput(f"The engine of the preset {preset} does not import WebP.", "Choose png or jpeg.")
     material, parent = read_source(Path(source)), home.absolute(out or ".")
     files.check_writable(parent)
-    name, maps = files.slug(material.name), material.maps
+    for note in material.notes:
+        on_note(note)
+    name, maps = files.slug(material.name, 54), material.maps
     textures = {file.format(name): pack for file, pack in engine.textures.items()}
     height = engine.height.format(name)
     with_occlusion = maps.map(lambda *parts: torch.cat(parts, 1), occlusion(maps.map(_pick(STACK["height"]))))

@@ -30,9 +30,11 @@ SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def slug(words: str) -> str:
+def slug(words: str, length: int = 40) -> str:
     """Safe in a file name on every system, once something is appended: alone it could be a name such as CON."""
-    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).lower()))[:40].strip("_") or "material"
+    return (
+        "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).lower()))[:length].strip("_") or "material"
+    )
 
 
 def to_image(values: Tensor, bits: int = 8) -> Image.Image:

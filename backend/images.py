@@ -20,8 +20,18 @@ REMEDY = "Save it as PNG or JPEG and try again."
 
 def read_image(path: str | Path, background: tuple[int, int, int] | None = None) -> Image.Image:
     """Transparency shows `background`, or else the picture's average, which adds no colour of its own."""
+    image = read_rgba(path)
+    if image.mode == "RGB":
+        return image
+    alpha, image = image.getchannel("A"), image.convert("RGB")
+    average = ImageStat.Stat(image, alpha if alpha.getbbox() else None).mean
+    return Image.composite(image, Image.new("RGB", image.size, background or tuple(map(round, average))), alpha)
+
+
+def read_rgba(path: str | Path) -> Image.Image:
+    """RGB, or RGBA if it has transparency."""
     with _opened(path) as image:
-        return _plain(image, background)
+        return _plain(image)
 
 
 def read_data(path: str | Path) -> np.ndarray:
@@ -69,7 +79,7 @@ def centre_square(image: Image.Image, side: int) -> Image.Image:
     return image.resize((side, side), Image.Resampling.BICUBIC, box)
 
 
-def _plain(image: Image.Image, background: tuple[int, int, int] | None) -> Image.Image:
+def _plain(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode == "F":  # Floating point holds linear light.
         image, profile = Image.fromarray(np.uint8(srgb(np.nan_to_num(np.asarray(image))) * 255 + 0.5)), None
@@ -84,8 +94,7 @@ def _plain(image: Image.Image, background: tuple[int, int, int] | None) -> Image
             image = _apply_profile(image, ImageCms.ImageCmsProfile(io.BytesIO(profile)))
     image = image.convert("RGB")
     if alpha:
-        average = ImageStat.Stat(image, alpha if alpha.getbbox() else None).mean
-        image = Image.composite(image, Image.new("RGB", image.size, background or tuple(map(round, average))), alpha)
+        image.putalpha(alpha)
     image.info.clear()
     return image
 

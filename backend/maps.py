@@ -39,8 +39,11 @@ def without_z(maps: Tensor) -> Tensor:
 
 
 def to_channels(maps: Tensor) -> Tensor:
-    """The eight channels that are used."""
-    return without_z(maps).mul_(2).sub_(1)
+    """The eight channels that are used. Normals in real texture sets are seldom unit length, so they are made so."""
+    signed = maps * 2 - 1
+    normal = signed[:, STACK["normal"]]
+    normal *= normal.square().sum(1, keepdim=True).clamp_(min=1e-8).rsqrt_()
+    return without_z(signed)
 
 
 def integrate(rise: Tensor, longest_wave: float) -> Tensor:

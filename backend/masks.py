@@ -18,7 +18,10 @@ FEATHER = 1 / 64  # How far the edge fades outwards, as a share of the long side
 def read_mask(path: str, material: Size) -> Image.Image:
     """Stretched over the material, whatever its own size."""
     mask = read_image(path, background=(0, 0, 0)).convert("L")
-    mask = mask.resize(fitted(material, min(WORKING_SIDE, max(material))), Image.Resampling.BOX)
+    size = fitted(material, min(WORKING_SIDE, max(material)))
+    # By the maximum, since an average would turn a thin white line grey.
+    reduced = F.adaptive_max_pool2d(torch.from_numpy(np.array(mask, np.float32))[None], size[::-1])
+    mask = Image.fromarray(reduced[0].byte().numpy())
     mask = mask.point(lambda value: value if value > 4 else 0)  # JPEG leaves specks in what was black.
     if not mask.getbbox():
         raise BadInput("The mask is all black or transparent.", "Paint white where the material should change.")

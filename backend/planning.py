@@ -1,5 +1,6 @@
 """From a request to a plan: every open choice settled and every input read, before any work begins."""
 
+import math
 from dataclasses import dataclass, replace
 
 from PIL import Image
@@ -12,7 +13,7 @@ from .library import PROMPT_IMAGE
 from .maps import STACK
 from .masks import read_mask
 from .networks.unet import UNetConfig
-from .protocol import SAMPLE_SIZE_STEP, SIZE_RANGE, STARTER_NOTE, STRENGTHS, BadInput, Request, Size, quote
+from .protocol import MAX_ASPECT, SAMPLE_SIZE_STEP, SIZE_RANGE, STARTER_NOTE, STRENGTHS, BadInput, Request, Size, quote
 from .runner import Runner
 from .sources import Source, read_source
 from .stage import Stage
@@ -38,7 +39,9 @@ class Plan:
 
     @property
     def is_refined(self) -> bool:
-        return max(self.size) > max(self.base_size)
+        return (
+            _grows(self.base_size, self.size) if self.request.edit == "refine" else max(self.size) > max(self.base_size)
+        )
 
 
 def make_plan(runner: Runner, request: Request) -> Plan:
@@ -101,6 +104,10 @@ def notes(runner: Runner, plan: Plan) -> tuple[str, ...]:
     return tuple(said)
 
 
+def _grows(before: Size, after: Size) -> bool:
+    return after[0] > before[0] or after[1] > before[1]
+
+
 def _with_prompt_of(source: Source, request: Request) -> Request:
     if not source.folder or source.folder.recipe.request.edit == "repaint":  # That prompt describes only a part.
         return request
@@ -118,7 +125,8 @@ def _edited_size(request: Request, source: Size) -> Size:
         size = fitted(source, request.size[0]) if request.size[0] == request.size[1] else request.size
     else:
         size = fitted(source, min(2 * max(source), SIZE_RANGE[1])) if request.edit == "refine" else source
-    if request.edit == "refine" and max(size) <= max(source):
+    size = max(size[0], math.ceil(size[1] / MAX_ASPECT)), max(size[1], math.ceil(size[0] / MAX_ASPECT))  # Rounding.
+    if request.edit == "refine" and not _grows(source, size):
         raise BadInput(
             f"The material is {max(source)} px already.", f"Refine it to a larger size, up to {SIZE_RANGE[1]}."
         )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import home
 from .fields import Field, fitted
-from .images import read_data, read_image
+from .images import read_data, read_rgba
 from .library import LATENT, RECORD, Folder
 from .maps import integrate, unit_normal
 from .protocol import MAX_ASPECT, SIZE_RANGE, BadInput, Tile
@@ -45,7 +45,8 @@ class Source:
 
     def stored_latent(self, autoencoder: str, shape: tuple[int, ...]) -> Tensor | None:
         """Only if this autoencoder made it, and nobody has changed the maps since."""
-        folder = self.folder
+        # A repaint's maps are blended by its mask, and so are not what its latent decodes to.
+        folder = self.folder if self.folder and self.folder.recipe.request.edit != "repaint" else None
         if (
             folder
             and folder.recipe.weights.get("vae") == autoencoder
@@ -73,23 +74,26 @@ def read_source(path: str | Path, tile: Tile | None = None) -> Source:
 
 
 def find_maps(folder: Path) -> dict[str, Path]:
-    found: dict[str, dict[str, Path]] = defaultdict(dict)  # By kind, then by the name of the set.
-    images = [file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
+    """Only those named as the base colour is: a preview called rusty_metal.png is no metallic map."""
+    sets: dict[str, dict[str, Path]] = defaultdict(dict)
+    inner = folder / "textures"  # Where Poly Haven's downloads keep them.
+    entries = [*folder.iterdir(), *(inner.iterdir() if inner.is_dir() else ())]
+    images = [file for file in entries if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
     for file in sorted(images, key=lambda file: (SUFFIXES.index(file.suffix.lower()), file.name)):
         words = re.sub(r"[\W_]+", "_", file.stem.lower())
-        matches = [
-            (match[1], kind)
-            for kind, ending in ENDINGS.items()
-            if (match := re.fullmatch(rf"((?:.*?_)??)(?:{ending})((?:_\d+k)?)(?:_(?:png|jpg|16(?:bits?)?))?", words))
-        ]
-        for prefix, kind in matches[:1]:
-            found[kind].setdefault(prefix + "".join(re.findall(r"_\d+k\b", words)), file)
-    if "basecolor" not in found:
+        for kind, ending in ENDINGS.items():
+            if match := re.fullmatch(rf"((?:.*?_)??)(?:{ending})((?:_\d+k)?)(?:_(?:png|jpg|16(?:bits?)?))?", words):
+                # Without the format that ambientCG puts in its names, since a set may mix its JPG and PNG maps.
+                sets[re.sub("_(png|jpg)_$", "_", match[1]) + match[2]].setdefault(kind, file)
+                break
+    whole = [maps for maps in sets.values() if "basecolor" in maps]
+    if not whole:
         remedy = "Give a folder whose maps are named like Bricks_Color.jpg or bricks_diff_1k.png."
         raise BadInput(f"No base colour map was found in {folder}.", remedy)
-    for first, second, *_ in (sets.values() for sets in found.values() if len(sets) > 1):
-        raise BadInput(f"{folder} holds both {first.name} and {second.name}.", "Give each texture set its own folder.")
-    return {kind: next(iter(sets.values())) for kind, sets in found.items()}
+    if len(whole) > 1:
+        first, second = (maps["basecolor"].name for maps in whole[:2])
+        raise BadInput(f"{folder} holds both {first} and {second}.", "Give each texture set its own folder.")
+    return whole[0]
 
 
 def _assemble(files: dict[str, Path], tile: Tile) -> tuple[Field, tuple[str, ...]]:
@@ -114,7 +118,11 @@ def _assemble(files: dict[str, Path], tile: Tile) -> tuple[Field, tuple[str, ...
         notes.append(f"The set has no {kind} map, so it is taken as {default:g}.")
         return constant(default)
 
-    colour, notes = field(np.array(read_image(_readable(files["basecolor"])))), list[str]()
+    picture, notes = read_rgba(_readable(files["basecolor"])), list[str]()
+    colour = field(np.array(picture.convert("RGB")))
+    if picture.has_transparency_data and picture.getchannel("A").getextrema()[0] != 255:
+        notes.append(f"The transparency of {files['basecolor'].name} is left out: the model has no opacity.")
+    del picture
     if not SIZE_RANGE[0] <= min(colour.size) <= max(colour.size) <= min(SIZE_RANGE[1], MAX_ASPECT * min(colour.size)):
         limits = f"Use maps of {SIZE_RANGE[0]} to {SIZE_RANGE[1]} px, with sides within {MAX_ASPECT} to 1."
         raise BadInput(f"{files['basecolor']} is {colour.size[0]}x{colour.size[1]}.", limits)

@@ -159,7 +159,10 @@ class Worker:
     def _export(self, id: int, progress: Progress, source: str = "", **options: Any) -> None:
         from .exporting import export
 
-        self.send("exported", id, folder=export(source, progress=progress, **options))
+        notes: list[str] = []
+        self.send(
+            "exported", id, folder=export(source, progress=progress, on_note=notes.append, **options), notes=notes
+        )
 
     def _download(self, id: int, progress: Progress, **options: Any) -> None:
         from .download import download, offer

@@ -1,6 +1,7 @@
 """For scripts. Every function blocks until it is done, and raises `Failure` or its subclass `BadInput`."""
 
 import math
+import sys
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -79,6 +80,7 @@ def export(source: Source, preset: Preset = "gltf", format: ImageFormat = "png",
     """Write the maps for a game engine into a new folder in `out`, and return that folder."""
     (job := export_job(source, preset, format, out)).run_here()
     assert job.exported
+    print(job.outcome, file=sys.stderr)
     return job.exported
 
 

@@ -72,7 +72,10 @@ def _in_worker(
             elif event["event"] == "material":
                 job.arrived.put(Material.from_json(event["material"]))
             elif event["event"] == "exported":
-                job.exported, job.outcome = Path(event["folder"]), f"Exported to {event['folder']}"
+                job.exported, job.outcome = (
+                    Path(event["folder"]),
+                    " ".join([*event["notes"], f"Exported to {event['folder']}"]),
+                )
 
         with scratch:
             worker.run(python(job), message, on_event, job.cancelled)

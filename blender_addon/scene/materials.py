@@ -3,7 +3,7 @@
 import math
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import bpy
@@ -32,10 +32,17 @@ def recipe(material: bpy.types.Material) -> Recipe:
     return Recipe.parse(material[RECIPE])
 
 
-def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float, exact: bool = False) -> bpy.types.Material:
+def obtain(
+    folder: Folder,
+    metres_per_uv: float | None,
+    tile_size: float,
+    exact: bool = False,
+    shown: Iterable[bpy.types.Material | None] = (),
+) -> bpy.types.Material:
     """The material that this file has for these choices, with its tweaks, or a new one.
 
     It is triplanar if `metres_per_uv` is None. `exact` asks for one that was made for UVs of just that size.
+    An edit keeps the tweaks of what it was made from, preferably one of `shown`.
     """
     key, triplanar = folder.key, metres_per_uv is None
 
@@ -48,10 +55,10 @@ def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float, exact:
     if known := next((m for m in bpy.data.materials if m.get(FOLDER_KEY) == key and suits(m)), None):
         return known
     name, parent = f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}", folder.recipe.request.source
-    if parent and (
-        original := next((m for m in bpy.data.materials if m.get(FOLDER_NAME) == parent and suits(m)), None)
-    ):
-        material = original.copy()  # An edit keeps the tweaks of what it was made from.
+    width, height = folder.recipe.request.size or (1, 1)
+    originals = (m for m in (*shown, *bpy.data.materials) if m and parent and m.get(FOLDER_NAME) == parent and suits(m))
+    if (original := next(originals, None)) and math.isclose(original[controls.ASPECT], height / width, rel_tol=0.01):
+        material = original.copy()
         material.name = name
         replace_maps(material, folder)
         return material
@@ -60,7 +67,6 @@ def obtain(folder: Folder, metres_per_uv: float | None, tile_size: float, exact:
     if not triplanar:
         material[UV_FACTOR] = UV_FACTOR_PREFIX + uuid.uuid4().hex[:8]
     nodes.build(material, images, material.get(UV_FACTOR))
-    width, height = folder.recipe.request.size or (1, 1)
     material[controls.ASPECT], material[FIRST_TILE_SIZE] = height / width, float(tile_size)
     material[controls.METRES_PER_UNIT] = metres_per_uv or bpy.context.scene.unit_settings.scale_length
     controls.place(material.stablematerials, tile_size, 0)

@@ -92,7 +92,7 @@ def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterato
             assert obj is not None
             exact = bool(obj.override_library)  # An override cannot save a new property, such as our UV factor.
             if (kind := (target.metres_per_uv is None, exact and target.metres_per_uv)) not in made:
-                made[kind] = materials.obtain(folder, target.metres_per_uv, tile_size, exact)
+                made[kind] = materials.obtain(folder, target.metres_per_uv, tile_size, exact, [obj.active_material])
             material, slot = made[kind], _slot_now(obj, target) or 0
             if target.faces is None:
                 taken = owners.setdefault((obj.data.session_uid, slot), material.session_uid) != material.session_uid

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import bpy
+import numpy as np
 
 from .. import home
 from ..library import PROMPT_IMAGE, RECORD, Folder
@@ -23,7 +24,7 @@ def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Pat
     if all(map(materials.is_pristine, maps.values())) and _key(original) == source[materials.FOLDER_KEY]:
         return original
     (folder := scratch / (name or "material")).mkdir()
-    record["maps"] = {kind: f"{kind}.png" for kind in MAPS}
+    record["maps"] = {kind: kind for kind in MAPS}
     (folder / RECORD).write_text(json.dumps(record))
     for kind, file in record["maps"].items():
         _write(maps[kind], folder / file)
@@ -40,6 +41,13 @@ def _key(folder: Path) -> str | None:
 
 
 def _write(image: bpy.types.Image, file: Path) -> None:
+    if image.get(materials.MAP_KIND) == "height" and not materials.is_pristine(image) and len(image.pixels):
+        # Blender would pack painted 16-bit pixels as OpenEXR, which the worker cannot read. This is a 16-bit PGM.
+        pixels = np.empty((image.size[1], image.size[0], image.channels), np.float32)
+        image.pixels.foreach_get(pixels.ravel())
+        levels = (pixels[::-1, :, 0].clip(0, 1) * 65535).round().astype(">u2")
+        file.write_bytes(b"P5 %d %d 65535\n" % image.size[:] + levels.tobytes())
+        return
     if image.is_dirty:
         image.pack()  # As saving a packed image does.
     try:

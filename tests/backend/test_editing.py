@@ -7,6 +7,7 @@ from material_helpers import CHANNELS, maps_of, record_of, rmse, save, waves
 from PIL import Image
 from safetensors.torch import load_file
 from stablematerials import Pipeline
+from stablematerials.masks import feathered, read_mask
 from stablematerials.tiling import seam_ratio
 
 
@@ -76,7 +77,7 @@ def test_repainting_holds_the_latent_outside_the_mask(pipeline, mask, sampler):
     assert difference[8:15].max() < 0.05 and difference[:6].min() > 1
 
 
-def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(pipeline, copy, monkeypatch):
+def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(pipeline, copy, mask, monkeypatch):
     encoded, encode = [], Pipeline.encode
     monkeypatch.setattr(Pipeline, "encode", lambda *arguments: encoded.append(1) or encode(*arguments))
     (base,) = pipeline.generate("sand", sample_size=64)
@@ -85,9 +86,11 @@ def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(pipeline
     copy.change("vae", lambda tensors: tensors["quant_conv.bias"].add_(0.1))
     Pipeline.load(copy.folder).vary(base.folder)
     assert len(encoded) == 1
+    pipeline.vary(pipeline.repaint(base.folder, "moss", mask=mask)[0].folder)
+    assert len(encoded) == 2
     Image.new("RGB", (64, 64), "blue").save(base.maps["basecolor"])
     pipeline.vary(base.folder)
-    assert len(encoded) == 2
+    assert len(encoded) == 3
 
 
 @pytest.mark.parametrize(("command", "shape"), [("vary", (70, 100)), ("repaint", (70, 100)), ("refine", (140, 200))])
@@ -115,3 +118,10 @@ def test_bad_edits(cli, original, mask, tmp_path, home):
         result = cli(*arguments)
         assert result.returncode == 2 and phrase in result.stderr and len(result.stderr.splitlines()) == 1
     assert not home.exists()
+
+
+def test_a_thin_line_in_a_large_mask_keeps_its_strength(tmp_path):
+    image = Image.new("L", (4096, 512))
+    image.paste(255, (1001, 0, 1002, 512))
+    image.save(tmp_path / "line.png")
+    assert feathered(read_mask(str(tmp_path / "line.png"), image.size), "xy").whole().max() == pytest.approx(1)

@@ -68,3 +68,8 @@ def test_the_command_never_overwrites(cli, pipeline, tmp_path):
     ]
     assert [folder.name for folder in folders] == ["sand_1_godot", "sand_1_godot-2"]
     assert torch.equal(values(folders[1] / "sand_1_height.png"), values(made.maps["height"]))
+
+
+def test_what_was_assumed_is_reported(cli, source, tmp_path):
+    (source / "wave_height.png").unlink()
+    assert "derived from the normals" in cli("export", source, "--out", tmp_path).stderr

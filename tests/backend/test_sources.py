@@ -47,7 +47,7 @@ def write(folder, pattern, parts):
 @pytest.mark.parametrize("pattern", SETS)
 def test_every_form_reads_as_the_same_material(tmp_path, pattern):
     folder = write(tmp_path / "set", pattern, SETS[pattern])
-    save(folder / "Metal032.png", PARTS["wrong"])  # The site's preview.
+    save(folder / "rusty_metal.png", PARTS["wrong"])  # The site's preview.
     (folder / f"._{pattern.format('Color')}").write_text("left by macOS")
     assert max(rmse(read_source(folder).maps.whole(), TRUE).values()) < 0.03
 
@@ -75,3 +75,10 @@ def test_what_is_ambiguous_or_unreadable_is_named(tmp_path, files, phrase):
         save(tmp_path / name, PARTS[part]) if part else (tmp_path / name).write_text("?")
     with pytest.raises(BadInput, match=phrase):
         read_source(tmp_path)
+
+
+def test_maps_in_a_subfolder_and_colour_under_transparency(tmp_path):
+    (tmp_path / "set").mkdir()
+    save(tmp_path / "set/textures/a_diff_1k.png", torch.cat([PARTS["basecolor"], PARTS["metallic"]], 1))
+    source = read_source(tmp_path / "set")
+    assert rmse(source.maps.whole(), TRUE)["basecolor"] < 0.002 and "transparency" in source.notes[0]

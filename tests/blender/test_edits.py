@@ -24,6 +24,7 @@ def recipe(material):
 def test_the_panels_edits_make_new_materials_that_keep_the_tweaks(api):
     plane, settings = add(), bpy.context.scene.stablematerials
     original = api.generate("sand", tile_size=2, **QUICK)
+    original = plane.active_material = original.copy()  # Not the first with this folder.
     original.stablematerials.rotation, settings.count, before = 0.5, 1, pixels(original)
     bpy.ops.stablematerials.vary(strength="far")
     varied = plane.active_material
@@ -41,6 +42,7 @@ def test_a_painted_mask_on_a_painted_material_whose_folder_is_gone(api, home):
     original = api.generate("stone", **QUICK)
     shutil.rmtree(home / "materials" / original["stablematerials_folder"])
     images_of(original)["basecolor"].pixels[:] = [0, 0, 1, 1] * 64 * 64
+    images_of(original)["height"].pixels[:] = [0.25, 0.25, 0.25, 1] * 64 * 64
     painted = np.zeros((40, 100, 4), np.float32)
     painted[30:, :20] = 1  # The top left corner: Blender's rows run upwards.
     settings.mask, settings.edit_prompt, settings.count = bpy.data.images.new("Mask", 100, 40, alpha=True), "moss", 1
@@ -48,6 +50,7 @@ def test_a_painted_mask_on_a_painted_material_whose_folder_is_gone(api, home):
     bpy.ops.stablematerials.repaint()
     still_blue = (pixels(plane.active_material) == (0, 0, 255)).all(2)
     assert not still_blue[:16, :12].any() and still_blue[22:58].all() and still_blue[:, 18:58].all()
+    assert (pixels(plane.active_material, "height")[still_blue] == 16384).all()
 
 
 def test_a_texture_set_is_refined_onto_the_selection(api, addon, folder, tmp_path):
