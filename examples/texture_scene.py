@@ -26,10 +26,10 @@ api.generate("red brick wall", seed=1, tile_size=1.4, projection="triplanar")
 
 bpy.ops.mesh.primitive_uv_sphere_add(segments=64, ring_count=32, radius=0.75, location=(0.1, -0.2, 0.75))
 bpy.ops.object.shade_smooth()
-api.generate("green marble", seed=1, tile_size=1.5, projection="triplanar")
+api.generate("crocodile skin", seed=1, tile_size=1.5, projection="triplanar")
 
 bpy.ops.mesh.primitive_cylinder_add(vertices=96, radius=0.6, depth=1.5, location=(1.8, 0.3, 0.75))
-api.generate("tree bark", seed=1, tile_size=1.2)
+api.generate("mossy rock", seed=1, tile_size=1.2)
 
 bpy.ops.object.light_add(type="SUN", rotation=(math.radians(52), 0, math.radians(-50)))
 bpy.context.object.data.energy = 3.5

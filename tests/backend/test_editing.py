@@ -62,10 +62,10 @@ def test_repaint_changes_only_what_is_under_the_mask_and_still_tiles(starter, or
     assert changed[:102].all() and not changed[110:250].any()
     assert changed[-1]  # The feathered edge continues across the wrap.
     assert (new - old)[0, 1, :, :100].mean() - (new - old)[0, 0, :, :100].mean() > 0.05
+    # The stripe crosses the vertical wrap. Its left edge lies on the other wrap, and is as soft as its right edge.
+    assert seam_ratio(new[..., :100], "y") < 1.25
     steps = (new - new.roll(1, 3)).abs().mean((0, 1, 2))
-    assert steps[0] < 2 * steps[8::8].mean()
-    cut = torch.cat([new[..., :128], old[..., 128:]], 3)
-    assert (cut[..., 0] - cut[..., -1]).abs().mean() > steps[0]
+    assert steps[0] < 1.5 * steps[100:110].max() < (new[..., 8] - old[..., -1]).abs().mean()
 
 
 @pytest.mark.parametrize("sampler", ["lcm", "ddim"])
