@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .conditions import Condition
 from .fields import Field, fitted, resize
-from .maps import HEIGHT, NORMAL_XY, STACK, USED, integrate, lean_and_rise, to_maps, without_z
+from .maps import HEIGHT, NORMAL_XY, STACK, USED, integrate, lean_and_rise, to_channels, to_maps, without_z
 from .meter import DECODE_COST, ENCODE_COST, Meter
 from .networks.autoencoder import Autoencoder
 from .networks.norm import SharedNorms
@@ -105,18 +105,22 @@ class Refinement:
 
 
 def anchor(detailed: Field, base: Field, on_block: Callable[[float], None]) -> Field:
-    """Correct the low frequencies until the maps, reduced, are the base's. Detail that prevents that is faded."""
+    """Correct the low frequencies until the maps, reduced, are the base's. Detail that prevents that is faded.
+
+    The average of unit normals is shorter than they are, so they are made unit length again before comparing.
+    """
     plain, wanted = base.resized(detailed.size), base.map(to_maps)
     correction, gain = torch.zeros(1, USED.stop, *base.size[::-1], dtype=torch.float16), 1.0
     for attempt in range(12):
         faded = detailed if gain == 1 else plain.map(partial(torch.lerp, weight=gain), detailed)
         result = faded.map(torch.add, Field.of(correction, base.tile).resized(detailed.size))
-        error = wanted.map(torch.sub, result.map(to_maps).resized(base.size)).whole(torch.float16, on_block)
+        reduced = result.map(to_maps).resized(base.size).map(to_channels).map(to_maps)
+        error = wanted.map(torch.sub, reduced).whole(torch.float16, on_block)
         drift = max(float(error[:, part].float().square().mean().sqrt()) for part in STACK.values())
         if attempt and drift < MAX_DRIFT:
             break
         correction = correction + 2 * without_z(error)
-        gain *= 0.6 if attempt >= 2 else 1
+        gain *= 0.6 if attempt >= 4 else 1
     return result
 
 

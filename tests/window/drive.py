@@ -73,6 +73,8 @@ def click(what, across=0.6):
         window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
         yield 0.01
         if what in under_the_pointer():
+            yield 0.3  # The answer may still have been about the previous position.
+        if what in under_the_pointer():
             yield from press("LEFTMOUSE", x=x, y=y)
             return
     raise AssertionError(f"no button for {what}")
