@@ -49,5 +49,7 @@ for path in sys.argv[sys.argv.index("--") + 1 :]:
         ("250,000 faces", 1, 250_000, "uv"),
     ]:
         chosen = targets.snapshot(scene(count, faces), projection)
-        ticks = milliseconds(chain(materials.packing(folder), targets.applying(folder, chosen, 1.0)))
+        ticks = milliseconds(
+            chain(materials.preparing(folder, projection == "triplanar"), targets.applying(folder, chosen, 1.0))
+        )
         print(f"| {folder.recipe.request.size[0]} px | {name} | {max(ticks):.0f} | {sum(ticks):.0f} |")

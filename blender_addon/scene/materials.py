@@ -4,6 +4,7 @@ import math
 import re
 import uuid
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import bpy
@@ -54,7 +55,7 @@ def obtain(
 
     if known := next((m for m in bpy.data.materials if m.get(FOLDER_KEY) == key and suits(m)), None):
         return known
-    name, parent = f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}", folder.recipe.request.source
+    name, parent = _name(folder), folder.recipe.request.source
     width, height = folder.recipe.request.size or (1, 1)
     originals = (m for m in (*shown, *bpy.data.materials) if m and parent and m.get(FOLDER_NAME) == parent and suits(m))
     if (original := next(originals, None)) and math.isclose(original[controls.ASPECT], height / width, rel_tol=0.01):
@@ -138,6 +139,17 @@ def packing(folder: Folder) -> Iterator[tuple[str, bpy.types.Image]]:
         image = next(filter(is_pristine, known), None) or _pack(file, f"{stem}_{key}_{kind}.png", kind)
         image[FOLDER_KEY] = key
         yield kind, image
+
+
+def preparing(folder: Folder, triplanar: bool) -> Iterator[object]:
+    """The slow parts of `obtain`, in steps. Each looks its data up afresh, since the user may undo in between."""
+    yield from packing(folder)
+    for count in range(1, 4 if triplanar else 2):
+        yield list(islice(nodes.groups(_name(folder), _load_images(folder), triplanar), count))
+
+
+def _name(folder: Folder) -> str:
+    return f"{_shorten(folder.recipe.title, 36)} {folder.recipe.request.seed}"
 
 
 def _load_images(folder: Folder) -> dict[str, bpy.types.Image]:

@@ -3,7 +3,7 @@
 The images, the Mapping node and the factors sit where the glTF and USD exporters look for them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import bpy
 
@@ -19,6 +19,7 @@ LABELS = {
 }
 COLOURS = dict.fromkeys(LABELS.values(), "Color")
 REST_NORMAL = "stablematerials_normal"  # A mesh attribute: the normal before displacement.
+UNCLAIMED = "stablematerials_unclaimed"
 CENTRE, FLAT = (0.5, 0.5, 0.5), (0.0, 0.0, 1.0)
 
 # The nodes that `controls` adjusts.
@@ -47,16 +48,32 @@ TRIPLANAR_PLACES = {
 }
 
 
+def groups(name: str, images: Images, triplanar: bool) -> Iterator[bpy.types.NodeTree]:
+    """A material's node groups, innermost first. A timer can build them ahead, one per tick, for `build` to claim."""
+
+    def obtain(make: Callable[..., bpy.types.NodeTree], *arguments: object) -> bpy.types.NodeTree:
+        mark = f"{make.__name__} {[image.session_uid for image in images.values()]}"
+        group = next((group for group in bpy.data.node_groups if group.get(UNCLAIMED) == mark), None)
+        group = group or make(name, *arguments)
+        group[UNCLAIMED] = mark
+        return group
+
+    yield (variation := obtain(_variation_group, images))
+    if triplanar:
+        yield (plane := obtain(_plane_group, images, variation))
+        yield obtain(_triplanar_group, plane)
+
+
 def build(material: bpy.types.Material, images: Images, uv_factor_property: str | None) -> None:
     """Triplanar if `uv_factor_property` is None. Otherwise objects may scale their UVs by a property of that name."""
     if bpy.app.version < (5, 0):
         material.use_nodes = True
     material.node_tree.nodes.clear()
-    graph, name = Graph(material.node_tree), material.name
-    variation = _variation_group(name, images)
+    graph, built = Graph(material.node_tree), list(groups(material.name, images, uv_factor_property is None))
+    for group in built:
+        del group[UNCLAIMED]
     if uv_factor_property is None:
-        triplanar = _triplanar_group(name, _plane_group(name, images, variation))
-        projected = graph.add("Group", {"Strength": 1}, MAPPING, node_tree=triplanar).outputs
+        projected = graph.add("Group", {"Strength": 1}, MAPPING, node_tree=built[-1]).outputs
         # Exporters know no triplanar mapping. They find these images instead, which the factor of 1 hides from renders.
         maps = _textures(graph, images, graph.add("TexCoord", name="UV").outputs["UV"])
         maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
@@ -72,7 +89,7 @@ def build(material: bpy.types.Material, images: Images, uv_factor_property: str 
         absent = graph.add("Math", {0: size, 1: 0, 2: 0}, "Is Unset", operation="COMPARE", hide=True).outputs[0]
         size = graph.add("Math", {0: size, 1: absent}, "Or One", operation="ADD", hide=True).outputs[0]
         uv = graph.add("VectorMath", {0: uv, "Scale": size}, "Sized UV", operation="SCALE", hide=True).outputs[0]
-        maps = _sample(graph, images, variation, graph.add("Mapping", {"Vector": uv}, MAPPING).outputs[0], 0, 0)
+        maps = _sample(graph, images, built[0], graph.add("Mapping", {"Vector": uv}, MAPPING).outputs[0], 0, 0)
         maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
 
     # Displacement already tilts the surface as the normal map would, so only one of them is used at a time.

@@ -48,7 +48,8 @@ def queue_generation(context: Any, options: dict[str, Any], tile_size: float, pr
         candidates.append(material.folder)
         current.candidates, problems = candidates, [] if chosen else [NOTHING_SELECTED]
         if len(candidates) == 1 and {target.uid for target in chosen} & {obj.session_uid for obj in bpy.data.objects}:
-            yield from materials.packing(Folder.read(material.folder))
+            triplanar = any(target.metres_per_uv is None for target in chosen)
+            yield from materials.preparing(Folder.read(material.folder), triplanar)
         if len(candidates) == 1:
             for applied in targets.applying(Folder.read(material.folder), chosen, tile_size):
                 if applied.material:

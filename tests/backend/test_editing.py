@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 from material_helpers import CHANNELS, maps_of, record_of, rmse, save, waves
 from PIL import Image
 from safetensors.torch import load_file

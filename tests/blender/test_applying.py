@@ -222,3 +222,12 @@ def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(api, addon, 
     addon.scene.materials.replace_maps(material, read(make_folder(tmp_path / "larger", (128, 128))))
     assert layer.image == moss and material.node_tree.nodes["Base Color"].image.size[0] == 128
     assert painted.use_fake_user and sum(image.use_fake_user for image in bpy.data.images) == 1
+
+
+def test_what_was_prepared_in_steps_is_used_once(api, addon, read, folder):
+    list(addon.scene.materials.preparing(read(folder), triplanar=True))
+    prepared = set(bpy.data.node_groups)
+    api.apply(folder, [add(uv=False)])
+    assert set(bpy.data.node_groups) == prepared and len(prepared) == 3 and len(bpy.data.images) == 6
+    api.apply(folder, [add(uv=False)], tile_size=2)
+    assert len(bpy.data.node_groups) == 6

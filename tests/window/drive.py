@@ -171,7 +171,8 @@ def undo_in_edit_mode():
 
 def look_around():
     settings = bpy.context.scene.stablematerials
-    settings.prompt, settings.count, settings.projection = "red brick wall", 4, "triplanar"
+    settings.prompt, settings.count, settings.steps, settings.projection = "crocodile skin", 4, "0", "triplanar"
+    settings.tile_size = 2
     yield from click("stablematerials.generate")
     yield from until(lambda: not session.jobs)
     yield from click("shading.type")
@@ -190,9 +191,9 @@ def look_around():
     yield from show_sidebar()
     yield from press("HOME", **over_the_viewport())
     yield from screenshot("8-shader-editor")
-    for _ in range(30):
+    for _ in range(8):
         yield from press("WHEELDOWNMOUSE", x=sidebar().x + 10, y=sidebar().y + 300)
-    yield from screenshot("9-history")
+    yield from screenshot("9-editing")
     editor().ui_type = "PREFERENCES"
     bpy.context.preferences.active_section, bpy.context.window_manager.addon_search = "ADDONS", "StableMaterials"
     with bpy.context.temp_override(window=window(), area=editor()):
