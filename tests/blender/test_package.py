@@ -47,6 +47,7 @@ def test_the_index_is_what_blender_would_write(dist, tmp_path):
     indexes = [json.loads((folder / "index.json").read_text()) for folder in (dist, theirs)]
     for index in indexes:
         index["data"].sort(key=lambda entry: entry["archive_url"])
+    indexes[1].pop("assetlib_auth_method", None)  # Blender 5.3 adds this, for asset libraries.
     assert indexes[0] == indexes[1] and len(indexes[0]["data"]) == 3
 
 
@@ -62,3 +63,10 @@ def test_the_published_model_is_downloaded_tested_and_then_used(tmp_path):
     with MockHub(ROOT / "backend/starter") as hub:
         said = other_blender(script, HF_ENDPOINT=hub.url, HF_HUB_OFFLINE=None, STABLEMATERIALS_HOME=tmp_path)
     assert "licence openrail" in said
+
+
+def test_blender_installs_from_the_index(dist, tmp_path):
+    repository = ["--remote-url", (dist / "index.json").as_uri(), "--local-dir", tmp_path]
+    blender_ext("sync", *repository)
+    blender_ext("install", "stablematerials", *repository, "--blender-version", bpy.app.version_string.split()[0])
+    assert (tmp_path / "stablematerials/bundle/bundle.json").is_file()

@@ -79,7 +79,7 @@ def test_usd(folder, tmp_path, tweaked, projection):
         projection,
     )
     text = (tmp_path / "scene.usda").read_text()
-    shaders = dict(re.findall(r'def Shader "(\w+)"\s*\{(.*?)\}', text, re.DOTALL))
+    shaders = dict(re.findall(r'def Shader "(\w+)"[^{]*\{(.*?)\}', text, re.DOTALL))
 
     def source(shader, name):
         return shaders[re.search(rf"inputs:{name}\.connect = <.*/(\w+)\.outputs", shader)[1]]
