@@ -1,10 +1,23 @@
-"""The command-line form of a request. Standard library only: the add-on carries a copy."""
+"""What both command lines read and print. Standard library only: the add-on carries a copy."""
 
 import argparse
+import sys
 from dataclasses import fields
 from typing import Any, NoReturn, get_args
 
-from .protocol import SIZE_RANGE, STEP_PRESETS, BadInput, ImageFormat, Precision, Preset, Request, Sampler, Tile
+from .protocol import (
+    SIZE_RANGE,
+    STEP_PRESETS,
+    BadInput,
+    ImageFormat,
+    Material,
+    Precision,
+    Preset,
+    Request,
+    Sampler,
+    Tile,
+    json_line,
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,3 +81,19 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Request)}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def print_material(material: Material, as_json: bool) -> None:
+    print(json_line(material.to_json()) if as_json else f"{material.folder}\n", end="", flush=True)
+
+
+class ProgressLog:
+    """A line on stderr for each stage and each tenth of the job."""
+
+    def __init__(self) -> None:
+        self.logged: tuple[str, int] | None = None
+
+    def __call__(self, stage: str, fraction: float) -> None:
+        if self.logged != (position := (stage, int(fraction * 10))):
+            self.logged = position
+            print(f"{stage} {fraction:.0%}", file=sys.stderr, flush=True)

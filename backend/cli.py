@@ -12,32 +12,33 @@ from tqdm import tqdm
 from .arguments import (
     MAKERS,
     Parser,
+    ProgressLog,
     add_export_arguments,
     add_model_arguments,
     add_output_arguments,
     add_request_arguments,
+    print_material,
     request_options,
 )
 from .errors import explain
-from .protocol import VERSION, Request, json_line
+from .protocol import VERSION, Request
 
 # Each command imports what it needs when it runs: torch takes seconds, and a mistake should be refused at once.
 
 
 class ProgressBar:
-    """A bar on a terminal. In a log, a line for each stage and each tenth of the job."""
+    """A bar on a terminal. Elsewhere, lines."""
 
     def __init__(self) -> None:
         self.bar = tqdm(total=1, leave=False, disable=None, bar_format="{desc:<22}{percentage:3.0f}% {bar} {remaining}")
-        self.logged: tuple[str, int] | None = None
+        self.log = ProgressLog()
 
     def __call__(self, stage: str, fraction: float) -> None:
         if not self.bar.disable:
             self.bar.n = fraction
             self.bar.set_description_str(stage)
-        elif self.logged != (position := (stage, int(fraction * 10))):
-            self.logged = position
-            print(f"{stage} {fraction:.0%}", file=sys.stderr)
+        else:
+            self.log(stage, fraction)
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +55,7 @@ def generate(arguments: Namespace) -> int:
     with ProgressBar() as progress:
         for material in pipeline.stream(request, arguments.out, progress):
             with tqdm.external_write_mode():
-                print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
+                print_material(material, arguments.json)
                 print(f"Seed {material.seed}, model {material.model}, {material.seconds:.1f} s.", file=sys.stderr)
     for note in material.notes:
         print(note, file=sys.stderr)

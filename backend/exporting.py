@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import files, home
 from .fields import Field
-from .maps import STACK
+from .maps import STACK, pick
 from .meter import Meter
 from .protocol import BadInput, ImageFormat, Preset, Progress, choice
 from .sources import ASSUMED_DEPTH, flip_green, read_source
@@ -24,18 +24,14 @@ DIRECTIONS = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
 HORIZON_DISTANCES = (1 / 512, 1 / 256, 1 / 128, 1 / 85, 1 / 64, 1 / 40)  # As shares of the long side.
 
 
-def _pick(*parts: slice) -> Callable[[Tensor], Tensor]:
-    return lambda maps: torch.cat([maps[:, part] for part in parts], 1)
-
-
 def _unity_mask(maps: Tensor) -> Tensor:
     """Metallic, occlusion, no detail mask, smoothness."""
     metallic = maps[:, STACK["metallic"]]
     return torch.cat([metallic, maps[:, OCCLUSION], torch.zeros_like(metallic), 1 - maps[:, STACK["roughness"]]], 1)
 
 
-COLOUR, OPENGL = _pick(STACK["basecolor"]), _pick(STACK["normal"])
-ORM = _pick(OCCLUSION, STACK["roughness"], STACK["metallic"])
+COLOUR, OPENGL = pick(STACK["basecolor"]), pick(STACK["normal"])
+ORM = pick(OCCLUSION, STACK["roughness"], STACK["metallic"])
 
 
 @dataclass(frozen=True)
@@ -80,10 +76,10 @@ def export(
     name, maps = files.slug(material.name, 54), material.maps
     textures = {file.format(name): pack for file, pack in engine.textures.items()}
     height = engine.height.format(name)
-    with_occlusion = maps.map(lambda *parts: torch.cat(parts, 1), occlusion(maps.map(_pick(STACK["height"]))))
+    with_occlusion = maps.map(lambda *parts: torch.cat(parts, 1), occlusion(maps.map(pick(STACK["height"]))))
     meter = Meter(progress or (lambda stage, fraction: None), 2)
     images = files.to_images(
-        with_occlusion, textures | {height: _pick(STACK["height"])}, {height}, meter.part("Packing", 1)
+        with_occlusion, textures | {height: pick(STACK["height"])}, {height}, meter.part("Packing", 1)
     )
     meter.begin("Saving", 1)
     # Only PNG holds 16 bits, and JPEG has no alpha.

@@ -1,6 +1,7 @@
 """Between the networks' channels, in [-1, 1], and a material's maps, in [0, 1]. Both are (B, C, H, W)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,10 @@ STACK = {
     "roughness": slice(7, 8),
     "metallic": slice(8, 9),
 }
+
+
+def pick(*parts: slice) -> Callable[[Tensor], Tensor]:
+    return lambda maps: torch.cat([maps[:, part] for part in parts], 1)
 
 
 def unit_normal(xy: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from .devices import choose_device, precisions
 from .fields import Field
 from .layout import PARTS
 from .library import MASK, PREVIEW, PROMPT_IMAGE
-from .maps import STACK, to_channels, to_maps
+from .maps import STACK, pick, to_channels, to_maps
 from .masks import composite, feathered
 from .meter import DECODE_COST, SAVE_COST, Meter
 from .model import Model
@@ -143,7 +143,7 @@ class Pipeline(Runner):
         words = request.text or (source.name if source else Path(request.image or "").stem)
         name = f"{files.slug(words)}_{request.seed}"
         names = {kind: f"{name}_{kind}.png" for kind in STACK}
-        picks = {names[kind]: partial(lambda part, block: block[:, part], part) for kind, part in STACK.items()}
+        picks = {names[kind]: pick(part) for kind, part in STACK.items()}
         images = files.to_images(
             maps, picks, {names["height"]}, meter.part("Finishing", math.prod(plan.size) * SAVE_COST)
         )

@@ -10,7 +10,7 @@ from .fields import fitted
 from .files import to_image
 from .images import read_image
 from .library import PROMPT_IMAGE
-from .maps import STACK
+from .maps import STACK, pick
 from .masks import read_mask
 from .networks.unet import UNetConfig
 from .protocol import MAX_ASPECT, SAMPLE_SIZE_STEP, SIZE_RANGE, STARTER_NOTE, STRENGTHS, BadInput, Request, Size, quote
@@ -39,9 +39,7 @@ class Plan:
 
     @property
     def is_refined(self) -> bool:
-        return (
-            _grows(self.base_size, self.size) if self.request.edit == "refine" else max(self.size) > max(self.base_size)
-        )
+        return self.request.edit == "refine" or max(self.size) > max(self.sample_size)
 
 
 def make_plan(runner: Runner, request: Request) -> Plan:
@@ -53,9 +51,7 @@ def make_plan(runner: Runner, request: Request) -> Plan:
         request = _with_prompt_of(source, request)
     image = read_image(request.image) if request.image else None
     if source and not request.text and not image:  # A texture set has no prompt, so it is its own.
-        image = to_image(
-            source.maps.map(lambda maps: maps[:, STACK["basecolor"]]).resized(fitted(source.maps.size, 512)).whole()
-        )
+        image = to_image(source.maps.map(pick(STACK["basecolor"])).resized(fitted(source.maps.size, 512)).whole())
     image = image and runner.embedder.view(image)
 
     size = _edited_size(request, source.maps.size) if source else request.size or request.sample_size or (own, own)

@@ -23,7 +23,7 @@ from .sampling import SAMPLERS, Noise, Start, seeded_noise, step_count
 REFINER_STRENGTH, BASE_STRENGTH = 0.5, 0.3
 LCM_STEPS = 2
 MAX_DETAIL = 0.5
-MAX_DRIFT = 0.012  # RMSE per map under our own filter, which leaves room for other filters within the promised 0.02.
+MAX_DRIFT = 0.012  # RMSE per map, which leaves room within the promised 0.02 for rounding and shortened normals.
 
 
 class Refinement:

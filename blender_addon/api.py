@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import bpy
 
-from . import home, maintenance, session
+from . import maintenance, session
 from .engine.environment import State
 from .engine.hardware import BUILDS
 from .library import Folder
@@ -18,6 +18,7 @@ from .protocol import BadInput, Failure, ImageFormat, Material, Preset, choice, 
 from .scene import materials, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset
+from .scene.paths import absolute
 from .scene.targets import Projection
 
 __all__ = [
@@ -89,7 +90,7 @@ def apply(
 ) -> bpy.types.Material:
     """Put the material of an existing folder on `objects`, by default the selection."""
     chosen = choose_targets(objects, tile_size, projection)
-    return apply_to(Folder.read(_absolute(folder)), chosen, tile_size, projection)
+    return apply_to(Folder.read(absolute(folder)), chosen, tile_size, projection)
 
 
 def regenerate(
@@ -118,9 +119,9 @@ def worker_settings(
     out: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Paths are made absolute, since a warm worker does not follow Blender's working directory."""
-    if model and model not in ("starter", "published") and _absolute(model).is_dir():
-        model = _absolute(model)
-    return {"model": model, "device": device, "precision": precision, "out": out and _absolute(out)}
+    if model and model not in ("starter", "published") and absolute(model).is_dir():
+        model = absolute(model)
+    return {"model": model, "device": device, "precision": precision, "out": out and absolute(out)}
 
 
 def choose_targets(objects: Objects, tile_size: float, projection: Projection) -> list[targets.Target]:
@@ -159,10 +160,6 @@ def inherited_tile_size(source: Source, default: float = 1.0) -> float:
 
 def _edit(edit: str, source: Source, prompt: str, options: dict[str, Any]) -> bpy.types.Material:
     return generate(prompt, edit=edit, source=source, **{"tile_size": inherited_tile_size(source), **options})
-
-
-def _absolute(path: str | PathLike[str]) -> Path:
-    return home.absolute(bpy.path.abspath(str(path)))
 
 
 def _announce(material: Material) -> None:

@@ -12,17 +12,19 @@ from . import api, maintenance
 from .arguments import (
     MAKERS,
     Parser,
+    ProgressLog,
     add_export_arguments,
     add_model_arguments,
     add_output_arguments,
     add_request_arguments,
+    print_material,
     request_options,
 )
 from .engine.hardware import BUILDS
 from .jobs import Job
 from .library import Folder
 from .making import generation_job
-from .protocol import BadInput, Failure, Material, json_line
+from .protocol import BadInput, Failure, Material
 from .scene.targets import Projection
 
 
@@ -44,7 +46,7 @@ def generate(arguments: Namespace) -> None:
 
     def receive(material: Material) -> None:
         made.append(material)
-        print(json_line(material.to_json()) if arguments.json else f"{material.folder}\n", end="", flush=True)
+        print_material(material, arguments.json)
 
     settings = api.worker_settings(arguments.model, arguments.device, arguments.precision, arguments.out)
     _run(generation_job(request_options(arguments), receive, **settings))
@@ -74,14 +76,7 @@ def _new_blend_file(path: Path) -> Path:
 
 
 def _run(job: Job) -> None:
-    shown = None
-
-    def show(stage: str, fraction: float) -> None:
-        nonlocal shown
-        if shown != (shown := (stage, int(fraction * 10))):
-            print(f"{stage} {fraction:.0%}", file=sys.stderr, flush=True)
-
-    job.watch = show
+    job.watch = ProgressLog()
     job.run_here()
     if job.outcome:
         print(job.outcome, file=sys.stderr)

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 
 import bpy
 
-from . import home, session
+from . import session
 from .engine.client import Event
 from .jobs import Job, Receiver
 from .library import Folder
 from .maintenance import engine_python
 from .protocol import BadInput, Material, Request
 from .scene import materials
+from .scene.paths import absolute
 from .scene.prompt_image import image_file
 from .scene.unpacking import source_folder
 from .ui.preferences import model_name, preferences
@@ -53,7 +54,7 @@ def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) 
 
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
     python, scratch = engine_python(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    places = {"source": source_folder(source, Path(scratch.name)), "out": home.absolute(bpy.path.abspath(str(out)))}
+    places = {"source": source_folder(source, Path(scratch.name)), "out": absolute(out)}
     return Job(
         "Export", _in_worker(python, {"command": "export", "preset": preset, "format": format, **places}, scratch)
     )

@@ -8,8 +8,8 @@ import bpy
 import numpy as np
 from mathutils import Color
 
-from .. import home
 from ..protocol import MAX_IMAGE_PIXELS, BadInput
+from .paths import absolute
 
 # The worker reads these itself, with their EXIF rotation and colour profile, which Blender ignores.
 PASSED_ON = (".png", ".jpg", ".jpeg", ".webp")
@@ -37,7 +37,7 @@ def image_file(source: bpy.types.Image | str | Path, scratch: Path, whole: bool 
     """
     if isinstance(source, bpy.types.Image):
         return _export(source, scratch, whole)
-    path = home.absolute(bpy.path.abspath(str(source)))
+    path = absolute(source)
     if isinstance(source, str) and source in bpy.data.images:
         return _export(bpy.data.images[source], scratch, whole)
     if not path.is_file():

@@ -10,12 +10,13 @@ from .. import home
 from ..library import PROMPT_IMAGE, RECORD, Folder
 from ..protocol import MAPS, BadInput
 from . import materials
+from .paths import absolute
 
 
 def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Path:
     """The maps as they are now, paint included. The original folder serves if it is the same, for its latent."""
     if not isinstance(source, bpy.types.Material):
-        return home.absolute(bpy.path.abspath(str(source)))
+        return absolute(source)
     record, maps = json.loads(materials.recipe(source).text), materials.own_maps(source)
     if missing := [kind for kind in MAPS if kind not in maps]:
         raise BadInput(f"{source.name} no longer has its {missing[0]} map.", "Apply it again from the history.")

@@ -24,7 +24,8 @@ class OnSource(Action):
 
     def edit(self, context: Any, kind: str, **options: Any) -> None:
         settings = context.scene.stablematerials
-        shared = {name: request_options(settings)[name] for name in ("count", "seed", "steps", "guidance")}
+        panel = request_options(settings)
+        shared = {name: panel[name] for name in ("count", "seed", "steps", "guidance")}
         options = {**shared, "text": settings.edit_prompt, "edit": kind, "source": source(context), **options}
         make(context, options, api.inherited_tile_size(options["source"], settings.tile_size), settings.projection)
 
