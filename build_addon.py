@@ -77,7 +77,8 @@ def download(target: Platform, python: str, requirements: list[str], *options: s
 def build_wheel(scratch: Path) -> Path:
     """From a copy, so that no stale build folder in the checkout can get into it."""
     source = scratch / "source"
-    shutil.copytree(ROOT / "backend", source / "backend", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("backend", "training"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, source)

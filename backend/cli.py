@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
 from tqdm import tqdm
@@ -21,7 +22,8 @@ from .arguments import (
     request_options,
 )
 from .errors import explain
-from .protocol import VERSION, Request
+from .protocol import VERSION, Failure, Request
+from .training_arguments import add_training_commands
 
 # Each command imports what it needs when it runs: torch takes seconds, and a mistake should be refused at once.
 
@@ -98,6 +100,15 @@ def doctor(arguments: Namespace) -> int:
     return int(failed)
 
 
+def training(name: str, arguments: Namespace) -> int:
+    try:
+        from stablematerials.training import commands
+
+        return getattr(commands, name)(arguments)
+    except ModuleNotFoundError as error:
+        raise Failure(f"`{name}` needs {error.name}.", "Install StableMaterials with its train extra.") from error
+
+
 def worker(arguments: Namespace) -> int:
     from .worker import serve
 
@@ -128,6 +139,9 @@ def parser() -> Parser:
     command = commands.add_parser("doctor", help="check this machine and its model")
     add_model_arguments(command)
     command.set_defaults(run=doctor)
+
+    for name, command in add_training_commands(commands).items():
+        command.set_defaults(run=partial(training, name))
 
     commands.add_parser("worker", help="serve JSON lines on stdin and stdout").set_defaults(run=worker)
     return root

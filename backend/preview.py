@@ -3,7 +3,6 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .fields import Field, fitted
@@ -11,6 +10,11 @@ from .maps import STACK, to_channels, to_maps
 
 SIDE = 256
 LAMP, EYE = (-0.9, 0.9, 1.5), (0.0, 0.0, 3.0)  # The tile spans -1 to 1.
+
+
+def normalised(vectors: Tensor) -> Tensor:
+    """Along dimension 1, where `F.normalize` is many times slower on a CPU."""
+    return vectors * vectors.square().sum(1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -21,7 +25,7 @@ def reflectance(
     albedo: Tensor, normal: Tensor, roughness: Tensor, metallic: Tensor, light: Tensor, view: Tensor
 ) -> Tensor:
     """Lambert plus Cook-Torrance GGX, times the cosine at the light. Vectors are unit length along dimension 1."""
-    half = F.normalize(light + view)
+    half = normalised(light + view)
     to_light, to_view, alpha = dot(normal, light), dot(normal, view), roughness.square()
     distribution = alpha**2 / (math.pi * (dot(normal, half) ** 2 * (alpha**2 - 1) + 1) ** 2)
     visibility = 0.5 / torch.lerp(2 * to_light * to_view, to_light + to_view, alpha)
@@ -38,7 +42,7 @@ def render_preview(material: Field) -> Tensor:
     albedo, normal = maps["basecolor"] ** 2.2, maps["normal"] * 2 - 1
     y, x = torch.meshgrid(torch.linspace(1, -1, height), torch.linspace(-1, 1, width), indexing="ij")
     position = torch.stack([x * width / SIDE, y * height / SIDE, torch.zeros_like(x)])[None]
-    light, view = (F.normalize(torch.tensor(point).view(1, 3, 1, 1) - position) for point in (LAMP, EYE))
+    light, view = (normalised(torch.tensor(point).view(1, 3, 1, 1) - position) for point in (LAMP, EYE))
     roughness = maps["roughness"].clamp(min=0.2)  # A point lamp would vanish in a mirror.
     lit = 2.6 * reflectance(albedo, normal, roughness, maps["metallic"], light, view)
     sky = albedo * (0.3 + 0.25 * normal[:, 1:2])

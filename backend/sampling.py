@@ -55,18 +55,28 @@ class Schedule(Config):
         return (amplitude**2).tolist()
 
     def split(self, latent: Tensor, prediction: Tensor, timestep: int) -> tuple[Tensor, Tensor]:
-        """The clean latent and the noise that a prediction implies."""
-        alpha, sigma = self.signal[timestep] ** 0.5, (1 - self.signal[timestep]) ** 0.5
-        if self.prediction_type == "v_prediction":
-            return alpha * latent - sigma * prediction, alpha * prediction + sigma * latent
-        if alpha == 0:
+        if self.prediction_type == "epsilon" and self.signal[timestep] == 0:
             problem = "The model predicts noise at zero terminal SNR, where that says nothing about the material."
             raise BadInput(problem, "Correct prediction_type or rescale_betas_zero_snr in its scheduler config.")
-        return (latent - sigma * prediction) / alpha, prediction
+        return split_prediction(latent, prediction, self.signal[timestep], self.prediction_type)
 
 
-def add_noise(clean: Tensor, noise: Tensor, signal: float) -> Tensor:
+def split_prediction(latent: Tensor, prediction: Tensor, signal: float | Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """The clean latent and the noise that a prediction implies."""
+    alpha, sigma = signal**0.5, (1 - signal) ** 0.5
+    if kind == "v_prediction":
+        return alpha * latent - sigma * prediction, alpha * prediction + sigma * latent
+    return (latent - sigma * prediction) / alpha, prediction
+
+
+def add_noise(clean: Tensor, noise: Tensor, signal: float | Tensor) -> Tensor:
     return signal**0.5 * clean + (1 - signal) ** 0.5 * noise
+
+
+def boundary(latent: Tensor, estimate: Tensor, time: float | Tensor) -> Tensor:
+    """A consistency model's output: its estimate of the clean latent, but the latent itself as `time` nears 0."""
+    variance = time**2 + SIGMA_DATA**2
+    return SIGMA_DATA**2 / variance * latent + time / variance**0.5 * estimate
 
 
 @dataclass(frozen=True)
@@ -106,9 +116,7 @@ def sample_lcm(predict: Predict, schedule: Schedule, steps: int, noise: Noise, s
     for step, timestep in enumerate(lcm_timesteps(schedule, steps, start.strength if start else 1)):
         latent = noise() if clean is None else add_noise(clean, noise(), schedule.signal[timestep])
         estimate, _ = schedule.split(latent, predict(latent, timestep, step), timestep)
-        time = timestep * schedule.timestep_scaling
-        variance = time**2 + SIGMA_DATA**2
-        clean = _held(SIGMA_DATA**2 / variance * latent + time / variance**0.5 * estimate, start)
+        clean = _held(boundary(latent, estimate, timestep * schedule.timestep_scaling), start)
     assert clean is not None
     return clean
 

@@ -59,15 +59,15 @@ class Source:
         return None
 
 
-def read_source(path: str | Path, tile: Tile | None = None) -> Source:
-    """`tile` defaults to the recipe's, and for a texture set to both axes."""
+def read_source(path: str | Path, tile: Tile | None = None, opengl: bool = False) -> Source:
+    """`tile` defaults to the recipe's, and for a texture set to both axes. `opengl` vouches for a bare normal map."""
     path = home.absolute(path).resolve()
     if not path.is_dir():
         raise BadInput(f"There is no folder {path}.", "Give a material's folder, or that of an unpacked texture set.")
     folder = Folder.read(path) if (path / RECORD).exists() else None
-    files = (
-        {kind.replace("normal", "normal_gl"): file for kind, file in folder.maps.items()} if folder else find_maps(path)
-    )
+    files = dict(folder.maps) if folder else find_maps(path)
+    if (folder or opengl) and "normal" in files:
+        files.setdefault("normal_gl", files.pop("normal"))
     tile = tile or (folder.recipe.request.tile if folder else None) or "xy"
     maps, notes = _assemble(files, tile)
     return Source(path.name, maps, folder, notes)

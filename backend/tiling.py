@@ -1,5 +1,7 @@
 """Operations on a torus. Tensors are (B, C, H, W), and `tile` names the axes that wrap."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,9 +22,36 @@ def wrap(x: Tensor, tile: Tile, before: int = 1, after: int = 1) -> Tensor:
     """Extend the axes that tile around the torus. Unlike `F.pad`, this gives the layout that convolutions want."""
     if tile == "none":
         return x
+    margins = [margin * on for on in wraps(tile) for margin in (before, after)]
+    return _Wrap.apply(x, *margins) if x.requires_grad else _wrapped(x, *margins)
+
+
+class _Wrap(torch.autograd.Function):
+    """Left to itself, autograd would copy the whole gradient once for each slice that `_wrapped` assigns."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *margins: int) -> Tensor:
+        ctx.margins, ctx.size = margins, x.shape[2:]
+        return _wrapped(x, *margins)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (top, bottom, left, right), (height, width), padded = ctx.margins, ctx.size, gradients[0]
+
+        def folded(rows: slice) -> Tensor:
+            inner = padded[..., rows, left : left + width].clone(memory_format=memory_layout(padded.device))
+            inner[..., width - left :] += padded[..., rows, :left]
+            inner[..., :right] += padded[..., rows, left + width :]
+            return inner
+
+        x = folded(slice(top, top + height))
+        x[..., height - top :, :] += folded(slice(top))
+        x[..., :bottom, :] += folded(slice(top + height, None))
+        return x, None, None, None, None
+
+
+def _wrapped(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     batch, channels, height, width = x.shape
-    top, left = (before * on for on in wraps(tile))
-    bottom, right = (after * on for on in wraps(tile))
     shape = batch, channels, top + height + bottom, left + width + right
     padded = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_layout(x.device))
     rows = slice(top, top + height)

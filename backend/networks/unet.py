@@ -206,17 +206,22 @@ class UNet(nn.Module):
         """Predict noise or velocity in fp32. `prompt` is (B, D); `timestep` and `guidance` are (B,) or (1,)."""
         dtype = self.conv_in.weight.dtype
         context = tile, self.time_embedding(timestep, guidance), prompt.to(dtype)
-        skips = [x := self.conv_in(latent.to(dtype), tile)]
-        for level in self.down_blocks:
-            for index in range(len(level.resnets)):
-                skips.append(x := level.layer(index, x, *context))
-            for downsample in level.downsamplers:
-                skips.append(x := downsample(x, tile))
-        for index in range(2):
-            x = self.mid_block.layer(index, x, *context)
+        x, skips = self.descend(latent.to(dtype), *context)
         for level in self.up_blocks:
             for index in range(len(level.resnets)):
                 x = level.layer(index, torch.cat([x, skips.pop()], 1), *context)
             for upsample in level.upsamplers:
                 x = upsample(x, tile)
         return self.conv_out(F.silu(self.conv_norm_out(x)), tile).float()
+
+    def descend(self, latent: Tensor, tile: Tile, time: Tensor, prompt: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The encoder half: the features at the bottom, and the skip connections."""
+        skips = [x := self.conv_in(latent, tile)]
+        for level in self.down_blocks:
+            for index in range(len(level.resnets)):
+                skips.append(x := level.layer(index, x, tile, time, prompt))
+            for downsample in level.downsamplers:
+                skips.append(x := downsample(x, tile))
+        for index in range(2):
+            x = self.mid_block.layer(index, x, tile, time, prompt)
+        return x, skips

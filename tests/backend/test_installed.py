@@ -31,7 +31,9 @@ def run(*command, **options):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_generates(tmp_path, source):
     clone, site, pip = tmp_path / "clone", tmp_path / "site", [sys.executable, "-m", "pip", "--quiet"]
-    for name in run("git", "ls-files", "backend", "pyproject.toml", "README.md", "LICENSE", cwd=ROOT).splitlines():
+    for name in run(
+        "git", "ls-files", "backend", "training", "pyproject.toml", "README.md", "LICENSE", cwd=ROOT
+    ).splitlines():
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, clone / name)
     if source == "wheel":

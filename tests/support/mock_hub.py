@@ -1,4 +1,4 @@
-"""The two requests of the Hugging Face hub that a download uses, served from a folder on loopback."""
+"""The requests of the Hugging Face hub that a download and a data set use, served from a folder on loopback."""
 
 import hashlib
 import json
@@ -17,6 +17,7 @@ class MockHub:
         self.files["pipeline.py"] = b"raise SystemExit('remote code ran')"
         self.fetched = []  # (file, first byte) of each request.
         self.status = None  # Answer everything with this.
+        self.refused = None  # Answer 403 for this file.
         self.corrupt = None  # Send this file with a wrong byte.
         self.stall = None  # Send 60% of this file, set `stalled`, and wait.
         self.cut = None  # Send half of this file once, and hang up.
@@ -52,8 +53,17 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.hub, self.path.partition("?")[0]
         name = path.removeprefix(f"/{hub.repository}/resolve/{REVISION}/")
-        if hub.status:
-            self.answer(hub.status, b"{}")
+        name = name.removeprefix(f"/datasets/{hub.repository}/resolve/main/")
+        if hub.status or name == hub.refused:
+            self.answer(hub.status or 403, b"{}")
+        elif path == f"/api/datasets/{hub.repository}/tree/main":
+            tree = [
+                {"type": "file", "path": file, "size": len(data), "oid": "0" * 40} for file, data in hub.files.items()
+            ]
+            self.answer(200, json.dumps(tree).encode())
+        elif self.command == "HEAD":
+            facts = {"Content-Length": len(hub.files[name]), "ETag": '"0"', "X-Repo-Commit": REVISION}
+            self.answer(200, b"", facts)
         elif path == f"/api/models/{hub.repository}":
             self.answer(200, json.dumps(hub.listing()).encode())
         elif name in hub.files and name.endswith(".safetensors"):  # The hub hands large files over to a CDN.
@@ -62,6 +72,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_file(name.removeprefix("/cdn/"))
         else:
             self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
+
+    do_HEAD = do_GET
 
     def send_file(self, name):
         hub, data = self.hub, self.hub.files[name]

@@ -1,0 +1,61 @@
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from material_helpers import CHANNELS, save, waves
+from safetensors.torch import load_file
+from stablematerials.files import to_image
+from stablematerials.layout import weights_file
+
+COLOURS = {"RedClay001": (1.2, 0.5, 0.5), "green_moss": (0.3, 1.4, 0.6), "Blue Steel": (0.4, 0.9, 3.5)}
+IMAGES = [*CHANNELS, "diffuse", "displacement", "opacity", "specular", "blend_mask"]
+MATSYNTH = pa.schema(
+    {
+        "name": pa.string(),
+        "category": pa.int64(),
+        "metadata": pa.struct(
+            dict.fromkeys(["description", "license", "link", "method", "name", "source", "version_date"], pa.string())
+            | dict.fromkeys(["authors", "maps", "tags"], pa.list_(pa.string()))
+            | dict.fromkeys(["height_factor", "height_mean", "physical_size"], pa.float32())
+            | {"stationary": pa.bool_()}
+        ),
+        **dict.fromkeys(IMAGES, pa.struct({"bytes": pa.binary(), "path": pa.string()})),
+    }
+)
+
+
+def write_set(folder, maps):
+    folder.mkdir(parents=True)
+    for kind, part in CHANNELS.items():
+        save(folder / f"{kind}.png", maps[:, part])
+    return folder
+
+
+def coloured(gains, width=256, height=256):
+    maps = waves(width, height)
+    maps[:, :3] = (maps[:, :3] * torch.tensor(gains).view(3, 1, 1)).clamp(0, 1)
+    return maps
+
+
+def matsynth_row(name, maps, description=None, tags=None, **images):
+    def encoded(kind):
+        to_image(maps[:, CHANNELS[kind]], 16 if kind == "height" else 8).save(file := io.BytesIO(), "PNG")
+        return {"bytes": file.getvalue(), "path": None}
+
+    metadata = {"description": description, "tags": tags, "physical_size": float("nan")}
+    return {"name": name, "category": 12, "metadata": metadata, **{kind: encoded(kind) for kind in CHANNELS}, **images}
+
+
+def write_shard(file, rows):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist(rows, MATSYNTH), file)
+    return file
+
+
+def tensors_of(model, part):
+    return load_file(model / weights_file(part))
+
+
+def same(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)

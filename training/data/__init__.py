@@ -1,0 +1,1 @@
+"""Reading training data once, and drawing batches from it."""

@@ -1,0 +1,57 @@
+"""From what `--materials` names to a store's entries."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from stablematerials import home
+from stablematerials.protocol import BadInput
+
+from ..storage import write_json
+from . import matsynth
+from .sets import key, material_entries
+from .store import Entry, Sample
+
+HUB_SPLITS = {"matsynth": "train", "matsynth:test": "test"}
+
+
+def located(source: str) -> str:
+    """As a run records it, so that it can be resumed from any working folder."""
+    if source in HUB_SPLITS:
+        return source
+    if not (path := home.absolute(source).resolve()).exists():
+        raise BadInput(f"There is nothing at {path}.", "Check the path.")
+    return str(path)
+
+
+def entries(source: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
+    """`folder` is that of the store being filled."""
+    if source in HUB_SPLITS:
+        for shard in matsynth.hub_shards(HUB_SPLITS[source]):
+            yield from _once(shard, side, details, folder)
+    elif (path := Path(source)).is_file():
+        yield from matsynth.shard_entries(path, source, side, details)
+    else:
+        for file in sorted(path.rglob("*.parquet")):
+            yield from matsynth.shard_entries(file, str(file), side, details)
+        yield from material_entries(path, side, details)
+
+
+def _once(shard: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
+    """A shard that was read to its end is not downloaded again. Of its entries, those not stored were damaged."""
+
+    def damaged(name: str) -> Sample:
+        raise BadInput(f"A material in {name} was damaged.", "")
+
+    record, scratch = folder / f"{key(shard)}.json", folder / ".download"
+    if record.exists():
+        yield from ((each, partial(damaged, shard)) for each in json.loads(record.read_bytes())["keys"])
+        return
+    shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
+    keys = []
+    for entry in matsynth.hub_entries(shard, side, details, scratch):
+        keys.append(entry[0])
+        yield entry
+    write_json(record, {"keys": keys})

@@ -1,0 +1,1 @@
+"""Scoring a model: one report and one contact sheet."""

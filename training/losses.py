@@ -1,0 +1,100 @@
+"""Loss terms. Channels are (B, 9, H, W) in [-1, 1]."""
+
+import warnings
+from collections.abc import Callable
+
+import httpx2
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from lpips import LPIPS
+from safetensors.torch import load_file
+from stablematerials.maps import BASECOLOR, HEIGHT, METALLIC, NORMAL_XY, ROUGHNESS
+from stablematerials.protocol import Failure
+from torch import Tensor, nn
+
+from .loop import Losses
+from .rendering import random_scene, render
+from .settings import AutoencoderSettings
+
+VGG = "timm/vgg16.tv_in1k"  # torchvision's weights, as safetensors.
+MAPS = {"basecolor": BASECOLOR, "normal": NORMAL_XY, "height": HEIGHT, "roughness": ROUGHNESS, "metallic": METALLIC}
+
+
+def rendering_loss(made: Tensor, real: Tensor, renders: int) -> Tensor:
+    """Deschaintre et al. 2018: L1 on log radiance, where two of each three scenes are mirrored."""
+    with torch.autocast(real.device.type, enabled=False):
+        scenes = (random_scene(real, mirrored=index % 3 > 0) for index in range(renders))
+        errors = [F.l1_loss(*((render(each, *scene) + 0.01).log() for each in (made, real))) for scene in scenes]
+    return torch.stack(errors).mean()
+
+
+def spectrum_loss(made: Tensor, real: Tensor) -> Tensor:
+    """Asks for the right amount of grain without asking for its place, as LPIPS does at far greater cost."""
+
+    def magnitudes(channels: Tensor) -> Tensor:
+        windows = channels[:, : METALLIC.start, 4:, 4:].unfold(2, 16, 16).unfold(3, 16, 16)  # Astride the cells.
+        return torch.fft.rfft2(windows, norm="ortho").abs()
+
+    return F.l1_loss(magnitudes(made), magnitudes(real))
+
+
+def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    return (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
+
+
+def hinge(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
+    return F.relu(1 - real_scores).mean() + F.relu(1 + fake_scores).mean()
+
+
+def fooling(judge: Callable[[Tensor], Tensor], fake: Tensor) -> Tensor:
+    """-E[judge(fake)], whose gradient reaches `fake` and not the judge. So both sides learn in one backward pass."""
+    probe = fake.detach().requires_grad_()
+    scores = judge(probe).float()
+    (gradient,) = torch.autograd.grad(scores.sum(), probe)
+    return -scores.detach().mean() - (gradient * (fake - fake.detach())).sum() / scores.numel()
+
+
+class Perceptual(nn.Module):
+    """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown to it as a picture."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            vgg = load_file(hf_hub_download(VGG, "model.safetensors"))
+        except (OSError, httpx2.HTTPError) as error:
+            remedy = "Connect to the internet once, or train without it: --set lpips=0."
+            raise Failure(f"LPIPS needs the pretrained {VGG}, which could not be fetched.", remedy) from error
+        with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
+            self.network = LPIPS(net="vgg", pnet_rand=True, verbose=False).requires_grad_(False).eval()
+        trunk = self.network.net
+        trunk.load_state_dict({name: vgg[f"features.{name.partition('.')[2]}"] for name in trunk.state_dict()})
+
+    def forward(self, made: Tensor, real: Tensor) -> Tensor:
+        def picture(channels: Tensor) -> Tensor:
+            return F.pad(channels, (0, 0, 0, 0, 0, 1)) if channels.shape[1] == 2 else channels.expand(-1, 3, -1, -1)
+
+        errors = [self.network(picture(made[:, part]), picture(real[:, part])).mean() for part in MAPS.values()]
+        return torch.stack(errors).mean()
+
+
+class Reconstruction(nn.Module):
+    """The weighted terms that compare a decoded material with the real one."""
+
+    def __init__(self, settings: AutoencoderSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.perceptual = Perceptual() if settings.lpips else None
+
+    def forward(self, made: Tensor, real: Tensor) -> Losses:
+        terms: dict[str, Callable[..., Tensor] | None] = {
+            "l2": F.mse_loss,
+            "l1": F.l1_loss,
+            "spectrum": spectrum_loss,
+            "lpips": self.perceptual,
+            "rendering": lambda made, real: rendering_loss(made, real, max(1, self.settings.renders)),
+        }
+        weights = {name: getattr(self.settings, name) for name in terms}
+        return {
+            name: weights[name] * term(made.float(), real) for name, term in terms.items() if term and weights[name]
+        }

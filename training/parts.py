@@ -1,0 +1,63 @@
+"""Networks on their way into and out of a model folder."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from stablematerials.config import Config
+from stablematerials.layout import CONFIG, weights_file
+from stablematerials.model import Model
+from stablematerials.networks.autoencoder import AutoencoderConfig
+from stablematerials.networks.clip import ProcessorConfig, TextConfig, VisionConfig
+from stablematerials.networks.unet import UNetConfig
+from stablematerials.sampling import Schedule
+from torch import Tensor, nn
+
+from .storage import write_json, write_tensors
+
+Network = TypeVar("Network", bound=nn.Module)
+# What diffusers and transformers need, beyond our own options, to know a file.
+HEADERS: dict[type, dict[str, Any]] = {
+    AutoencoderConfig: {"_class_name": "AutoencoderKL"},
+    UNetConfig: {"_class_name": "UNet2DConditionModel"},
+    Schedule: {"_class_name": "DDIMScheduler", "clip_sample": False},
+    TextConfig: {"architectures": ["CLIPTextModelWithProjection"], "model_type": "clip_text_model"},
+    VisionConfig: {"architectures": ["CLIPVisionModelWithProjection"], "model_type": "clip_vision_model"},
+    ProcessorConfig: {"image_processor_type": "CLIPImageProcessor"},
+}
+
+
+def write_config(file: Path, config: Config, **more: Any) -> None:
+    write_json(file, {**HEADERS.get(type(config), {}), **asdict(config), **more})
+
+
+def write_part(folder: Path, part: str, network: nn.Module, config: Config, **more: Any) -> None:
+    write_config(folder / part / CONFIG, config, **more)
+    write_tensors(folder / weights_file(part), published_tensors(network), {})
+
+
+def published_tensors(network: nn.Module) -> dict[str, Tensor]:
+    """The inverse of `weights.assign`."""
+    state, tensors = network.state_dict(), dict[str, Tensor]()
+    if not (sources := getattr(network, "sources", None)):
+        return state
+    for name, group in sources.items():
+        tensor = state[name].T if name in getattr(network, "TRANSPOSED", ()) else state[name]
+        tensors |= {source: piece.clone() for source, piece in zip(group, tensor.chunk(len(group)), strict=True)}
+    return tensors
+
+
+def frozen(model: Model, part: str, build: Callable[[Any], Network], kind: type[Config]) -> Network:
+    return model.load(part, build, kind).float().requires_grad_(False)
+
+
+@torch.no_grad()
+def warm_start(network: Network, source: nn.Module) -> Network:
+    """Copy each tensor that `source` has under the same name and shape."""
+    tensors = source.state_dict()
+    for name, tensor in network.state_dict().items():
+        if name in tensors and tensors[name].shape == tensor.shape:
+            tensor.copy_(tensors[name])
+    return network

@@ -1,0 +1,1 @@
+"""The starter's own preparation: its composed samples and its two small CLIP towers."""
