@@ -93,7 +93,11 @@ class Runner:
 
     @cached_property
     def _unused_value(self) -> float:
-        """What the encoder expects in channel 8 was never published. Its own decoder's output is the best witness."""
-        probe = torch.randn(1, 9, 64, 64, generator=torch.Generator().manual_seed(0)) * 0.1
-        probe[:, 7], probe[:, 8] = -1, 1
-        return float(self.decode(self.vae.run(Autoencoder.encode, probe, "xy"), "xy")[:, 8].mean().clamp(-1, 1))
+        return unused_value(self.vae)
+
+
+def unused_value(vae: Stage[Autoencoder]) -> float:
+    """What the encoder expects in channel 8 was never published. Its own decoder's output is the best witness."""
+    probe = torch.randn(1, 9, 64, 64, generator=torch.Generator().manual_seed(0)) * 0.1
+    probe[:, 7], probe[:, 8] = -1, 1
+    return float(vae.run(Autoencoder.decode, vae.run(Autoencoder.encode, probe, "xy"), "xy")[:, 8].mean().clamp(-1, 1))

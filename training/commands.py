@@ -51,7 +51,8 @@ def train(arguments: Namespace) -> int:
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise Failure(
-                    "Memory ran out.", "Continue with --set micro_batch=1 --set checkpointing=true."
+                    "Memory ran out.",
+                    "Continue with --set micro_batch=1 --set checkpointing=true, or with smaller crops.",
                 ) from error
             raise
     accelerator.end_training()

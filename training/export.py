@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -47,7 +47,8 @@ def export(run: Run) -> Path | None:
     stages = [stage for stage in STAGES if run.is_finished(stage)]
     if not stages or not {"unet", "unet_lcm"} & set(parts) or run.maker("vae") == "multi-encoder":
         return None
-    if (folder / INDEX).exists() and json.loads((folder / INDEX).read_bytes()).get("_stages") == stages:
+    made = {"stages": stages, **asdict(run.recipe["export"]), **asdict(run.recipe["sampling"])}
+    if (folder / INDEX).exists() and json.loads((folder / INDEX).read_bytes()).get("_made") == made:
         return folder
     with drafted(folder) as draft:
         for part, source in parts.items():
@@ -61,9 +62,7 @@ def export(run: Run) -> Path | None:
         write_config(draft / SCHEDULER, run.schedule)
         write_config(draft / SAMPLING, sampling_defaults(run))
         classes = {name: kind for name, kind in CLASSES.items() if (draft / name).is_dir()}
-        write_json(
-            draft / INDEX, {"_class_name": ["pipeline", "StableMaterialsPipeline"], "_stages": stages, **classes}
-        )
+        write_json(draft / INDEX, {"_class_name": ["pipeline", "StableMaterialsPipeline"], "_made": made, **classes})
         for licence in run.start.folder.glob("LICENSE*") if run.start else ():  # It binds what is derived, too.
             shutil.copyfile(licence, draft / licence.name)
         if folder.exists():  # An earlier state of this run, whose parts stay in its stages.
@@ -74,6 +73,6 @@ def export(run: Run) -> Path | None:
 
 
 def sampling_defaults(run: Run) -> SamplingDefaults:
-    defaults = run.start.defaults if run.start else run.recipe["sampling"]
+    defaults = run.recipe["sampling"]
     low, high = run.recipe["consistency"].guidance if run.is_finished("consistency") else (1, MAX_GUIDANCE)
     return replace(defaults, guidance=min(max(defaults.guidance, low), high))

@@ -133,6 +133,7 @@ class Loop:
         for judging in (False, True):
             weights = [w for name, w in self.state.weights.items() if name.startswith("discriminator.") == judging]
             norm = nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM) if weights else torch.zeros(())
-            if not norm.isfinite() and not self.accelerator.scaler:  # In fp16 the scaler skips such a step.
+            scaler = self.accelerator.scaler  # In fp16 it skips such a step, and tries a smaller scale.
+            if not norm.isfinite() and (not scaler or scaler.get_scale() < 1):
                 problem = f"Training diverged at step {self.state.spent.steps + 1} of {self.folder.name}."
                 raise Failure(problem, f"Continue from the last checkpoint with a lower --set {self.folder.name}.rate.")

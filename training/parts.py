@@ -50,7 +50,11 @@ def published_tensors(network: nn.Module) -> dict[str, Tensor]:
 
 
 def frozen(model: Model, part: str, build: Callable[[Any], Network], kind: type[Config]) -> Network:
-    return model.load(part, build, kind).float().requires_grad_(False)
+    """In fp32 and in its own memory: the file that it was mapped from may change during weeks of training."""
+    network = model.load(part, build, kind).requires_grad_(False)
+    for weight in network.parameters():
+        weight.data = weight.to(torch.float32, copy=True)
+    return network
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from stablematerials.model import SamplingDefaults
+from stablematerials.model import Model, SamplingDefaults
 from stablematerials.networks.autoencoder import AutoencoderConfig
 from stablematerials.networks.unet import UNetConfig
 from stablematerials.sampling import Schedule
@@ -79,13 +79,13 @@ def starter() -> Recipe:
             **{"steps": 4400, "batch": 12, "micro_batch": 6, "rate": 2e-3, "crops": [64, 64, 64, 128], **maps},
             **{"rendering": 0.05, "renders": 3, "kl": 4e-3, "latent_split": [18], "latent_deviation": 1.6},
         ),
-        "single-encoder": AutoencoderSettings(60, 2, 2, 1e-4, crops=[256], **maps),
-        "texture-encoder": AutoencoderSettings(400, 8, 8, 1e-3, crops=[64, 64, 64, 128], **maps),
-        "diffusion": DiffusionSettings(9000, 8, 8, 1.5e-3, **latents),
-        "semi-supervised": SemiSupervisedSettings(200, 8, 8, 2e-4, **latents),
-        "refiner": DiffusionSettings(0, 8, 8, 1e-4, **latents),
-        "consistency": ConsistencySettings(800, 8, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
-        "refiner-consistency": ConsistencySettings(0, 8, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
+        "single-encoder": AutoencoderSettings(80, 2, 1, 1e-4, crops=[256], **maps),
+        "texture-encoder": AutoencoderSettings(300, 12, 6, 1e-3, crops=[64, 64, 64, 128], **maps),
+        "diffusion": DiffusionSettings(6000, 16, 8, 2e-3, **latents),
+        "semi-supervised": SemiSupervisedSettings(150, 8, 4, 2e-4, **latents),
+        "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
+        "consistency": ConsistencySettings(700, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
+        "refiner-consistency": ConsistencySettings(0, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
     }
 
 
@@ -103,6 +103,18 @@ def smoke() -> Recipe:
             recipe[name] = replace(recipe[name], lpips=0.0)  # It would download half a gigabyte.
     recipe["multi-encoder"] = replace(recipe["multi-encoder"], adversarial_from=5, discriminator_width=8)
     return recipe
+
+
+def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
+    """The towers and the data are no longer the preset's own, and the starter's rate was meant for random weights."""
+    if recipe["data"].samples:
+        recipe["diffusion"] = replace(recipe["diffusion"], steps=1000, rate=3e-4)
+        recipe["consistency"] = replace(recipe["consistency"], steps=200)
+    return recipe | {
+        "data": replace(recipe["data"], samples=0, towers=start.name, views=max(2, recipe["data"].views)),
+        "towers": replace(recipe["towers"], steps=0),
+        "sampling": start.defaults,
+    }
 
 
 PRESETS = {"paper": paper, "starter": starter, "smoke": smoke}

@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import torch
 from stablematerials.model import Model
-from stablematerials.networks.autoencoder import AutoencoderConfig
+from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.protocol import BadInput
+from stablematerials.runner import unused_value
 from stablematerials.sampling import Schedule
+from stablematerials.stage import Stage
 from stablematerials.training_arguments import STAGES
 
 from .data.store import Store
@@ -90,6 +93,15 @@ class Run:
     @cached_property
     def vae_config(self) -> AutoencoderConfig:
         return self.start.config("vae", AutoencoderConfig) if self.start else self.recipe["vae"]
+
+    @cached_property
+    def ninth(self) -> float:
+        """What the unused channel holds: 1 in an autoencoder trained here, and in another whatever it learnt."""
+        if not self.start or self.is_finished("multi-encoder"):
+            return 1.0
+        return unused_value(
+            Stage(self.start, "vae", Autoencoder, AutoencoderConfig, torch.device("cpu"), [torch.float32])
+        )
 
     @cached_property
     def schedule(self) -> Schedule:

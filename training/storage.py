@@ -14,14 +14,14 @@ from torch import Tensor
 
 
 @contextmanager
-def drafted(path: Path, durable: bool = True) -> Iterator[Path]:
-    """A path to write a file or a folder at, which then takes the name `path`. A `durable` one outlasts a power cut."""
+def drafted(path: Path) -> Iterator[Path]:
+    """A path to write a file or a folder at, which then takes the name `path`."""
     draft = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove(draft)
     try:
         yield draft
-        for file in (draft, *draft.rglob("*")) if durable else ():
+        for file in (draft, *draft.rglob("*")):
             if file.is_file():
                 with file.open("r+b") as opened:
                     os.fsync(opened.fileno())
@@ -35,10 +35,13 @@ def write_json(file: Path, data: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
 
 
-def write_tensors(file: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any], durable: bool = True) -> None:
-    with drafted(file, durable) as draft:
+def write_tensors(file: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+    with drafted(file) as draft:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        draft.touch()
+        usual = draft.stat().st_mode  # safetensors would let only the owner read it.
         save_file(plain, draft, {"format": "pt", "facts": json.dumps(facts)})
+        draft.chmod(usual)
 
 
 def read_facts(file: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from stablematerials.devices import NAMES, choose_device, fast_halves, release_memory
 from stablematerials.protocol import BadInput
 from tqdm import tqdm
@@ -59,11 +60,13 @@ def make_accelerator(precision: str = "auto", device: str = "auto") -> Accelerat
     chosen = choose_device(device)
     if precision == "auto":
         halves = fast_halves(chosen)[::-1] if chosen.type in ("cuda", "xpu") else []  # bf16 needs no loss scaling.
-        precision = os.environ.get("ACCELERATE_MIXED_PRECISION") or NAMES[[*halves, torch.float32][0]]
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # It says "no" when it was told nothing, too.
+        precision = NAMES[[*halves, torch.float32][0]] if launched == "no" else launched
     sharing = DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True)
     # The other processes wait while the first reads the data, which can take days.
     patience = InitProcessGroupKwargs(backend=None, timeout=timedelta(days=7))
-    mixed, handlers = precision.replace("fp32", "no"), [sharing, patience]
+    uncached = AutocastKwargs(cache_enabled=False)  # The cache would hold a half-precision copy of every weight.
+    mixed, handlers = precision.replace("fp32", "no"), [sharing, patience, uncached]
     return Accelerator(mixed_precision=mixed, cpu=chosen.type == "cpu", kwargs_handlers=handlers)
 
 
@@ -73,7 +76,7 @@ class Trainer:
 
     def train(self, named: Sequence[str] = ()) -> None:
         """The stages named, or else all that apply. Those that have finished are passed over."""
-        self._prepare_samples()
+        self.prepare_samples()
         for stage in (stage for stage in STAGES if not self.run.is_finished(stage)):
             obstacle = self._obstacle(stage)
             if stage in named and obstacle:
@@ -100,9 +103,13 @@ class Trainer:
             if self.run.has_begun(earlier) and not self.run.is_finished(earlier):
                 remedy = f"Finish that first, or end it at its checkpoint: --stage {earlier} --set {earlier}.steps=1."
                 raise BadInput(f"The stage {stage} builds on {earlier}, which has not finished.", remedy)
-        loop = self.loop(stage)
+        loop, accelerator = self.loop(stage), self.accelerator
+        where = accelerator.num_processes, accelerator.device.type, accelerator.mixed_precision.replace("no", "fp32")
+        log.info("%s: from step %d, on %d x %s in %s.", stage, loop.state.spent.steps, *where)
         spent = loop.run()
         if self.accelerator.is_main_process:
+            if stage in ("towers", "multi-encoder", "single-encoder"):  # Any latents so far are of other networks.
+                shutil.rmtree(latent_store(self.run, "materials").folder.parent, ignore_errors=True)
             seed(self.key, stage, "result")
             with drafted(self.run.result(stage)) as draft:
                 loop.task.save(draft)
@@ -137,7 +144,7 @@ class Trainer:
     def _composer(self) -> Composer:
         return Composer(Path(self.run.inputs.materials[0]), self.key)
 
-    def _prepare_samples(self) -> None:
+    def prepare_samples(self) -> None:
         run, data, side = self.run, self.run.recipe["data"], self.run.vae_config.sample_size
         if self.accelerator.is_main_process and data.samples:
             composer = self._composer()

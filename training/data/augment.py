@@ -27,9 +27,9 @@ def from_bytes(stored: Tensor) -> Tensor:
     return stored / 127.5 - 1
 
 
-def with_ninth(channels: Tensor) -> Tensor:
-    """(B, 8, H, W) as the autoencoder takes it: the unused channel is held at 1."""
-    return F.pad(channels, (0, 0, 0, 0, 0, 1), value=1.0)
+def with_ninth(channels: Tensor, value: float = 1.0) -> Tensor:
+    """(B, 8, H, W) as the autoencoder takes it."""
+    return F.pad(channels, (0, 0, 0, 0, 0, 1), value=value)
 
 
 def turned(channels: Tensor, quarters: int, mirrored: bool) -> Tensor:
@@ -54,6 +54,6 @@ def cropped(values: Tensor, side: int, stride: int = 1, tiles: bool = True) -> T
     return Field.of(values[None], "xy").crop(range(top, top + side), range(left, left + side))[0]
 
 
-def material_batch(store: Store, count: int, side: int) -> Tensor:
+def material_batch(store: Store, count: int, side: int, ninth: float = 1.0) -> Tensor:
     crops = [randomly_turned(from_bytes(cropped(sample.tensors["tile"], side))) for sample in store.draw(count)]
-    return with_ninth(torch.stack(crops))
+    return with_ninth(torch.stack(crops), ninth)

@@ -72,7 +72,7 @@ class Encoding:
 
     def _latent(self, view: Tensor, tile: Tile) -> Tensor:
         if view.shape[1] > 3:
-            return self.vae.run(Autoencoder.encode, with_ninth(view), tile, patch=True)
+            return self.vae.run(Autoencoder.encode, with_ninth(view, self.run.ninth), tile, patch=True)
         scale = self.model.config("vae", AutoencoderConfig).scaling_factor
         return self._texture_encoder(view.to(self.device), tile)[0] * scale
 

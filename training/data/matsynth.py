@@ -38,7 +38,7 @@ def read_row(row: Mapping[str, Any], side: int, details: int) -> Sample:
             if content := (row[kind] or {}).get("bytes"):
                 Path(temporary, f"{kind}.png").write_bytes(content)
         try:
-            return material_sample(row["name"], caption(row), read_source(temporary, opengl=True).maps, side, details)
+            return material_sample(row["name"], caption(row), read_source(temporary, opengl=True), side, details)
         except BadInput as error:
             raise BadInput(error.problem.replace(temporary, row["name"]), error.remedy) from error
 

@@ -34,7 +34,10 @@ def entries(source: str, side: int, details: int, folder: Path) -> Iterator[Entr
     elif (path := Path(source)).is_file():
         yield from matsynth.shard_entries(path, source, side, details)
     else:
-        for file in sorted(path.rglob("*.parquet")):
+        shards = sorted(path.rglob("*.parquet"))
+        if any(file.name.startswith("train-") for file in shards):  # The test split stays held out.
+            shards = [file for file in shards if not file.name.startswith("test-")]
+        for file in shards:
             yield from matsynth.shard_entries(file, str(file), side, details)
         yield from material_entries(path, side, details)
 

@@ -1,8 +1,10 @@
 """Folders of texture sets and of plain textures, as samples."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +12,15 @@ import numpy as np
 import torch
 from stablematerials.fields import Field
 from stablematerials.images import read_image
-from stablematerials.library import RECORD
 from stablematerials.maps import to_channels
 from stablematerials.protocol import MAX_ASPECT, BadInput
-from stablematerials.sources import SUFFIXES, find_maps, read_source
+from stablematerials.sources import SUFFIXES, Source, find_maps, read_source
 
 from .augment import to_bytes
 from .store import Entry, Sample
 
 CAPTION = "caption.txt"
+FILLERS = ("textures", "maps", "basecolor", "color", "albedo", "diff")  # Words in names that describe no material.
 
 
 def key(name: object) -> str:
@@ -33,47 +35,44 @@ def reduced(field: Field, side: int) -> torch.Tensor:
     return field.resized((width, height)).whole()[0]
 
 
-def material_sample(name: str, caption: str, maps: Field, side: int, details: int) -> Sample:
+def material_sample(name: str, caption: str, source: Source, side: int, details: int) -> Sample:
     """With close-ups along its diagonal, if it is at least twice as large as the model's own size."""
-    channels, (width, height) = maps.map(to_channels), maps.size
+    channels, (width, height) = source.maps.map(to_channels), source.maps.size
     tensors = {"tile": to_bytes(reduced(channels, side))}
-    if details and min(maps.size) >= 2 * side:
+    if details and min(width, height) >= 2 * side:
         corners = [(index * height // details, index * width // details) for index in range(details)]
         crops = [channels.crop(range(top, top + side), range(left, left + side)) for top, left in corners]
         tensors["details"] = to_bytes(torch.cat(crops))
-    return Sample(name, caption, tensors)
+    return Sample(name, caption, tensors, tuple(note for note in source.notes if note.startswith("The set has no")))
 
 
-def _is_picture(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES and not file.name.startswith(".")
+def pictures_by_folder(root: Path) -> dict[Path, list[Path]]:
+    """Links are followed, but no folder is entered twice."""
+    found, seen = {}, {root.resolve()}
+    for place, folders, names in os.walk(root, followlinks=True):
+        unseen = {Path(place, name).resolve(): name for name in sorted(folders, reverse=True) if name[0] != "."}
+        folders[:] = sorted(name for target, name in unseen.items() if target not in seen)
+        seen |= set(unseen)
+        if pictures := [name for name in sorted(names) if Path(name).suffix.lower() in SUFFIXES and name[0] != "."]:
+            found[Path(place)] = [Path(place, name) for name in pictures]
+    return found
 
 
-def set_folders(folder: Path) -> Iterator[Path]:
-    """Each folder that holds pictures and has no such folder below it, apart from Poly Haven's `textures`."""
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    own = (folder / RECORD).exists()
-    below = [found for entry in entries if entry.is_dir() and not own for found in set_folders(entry)]
-    if below and below != [folder / "textures"] and not _has_maps(folder):
-        yield from below
-    elif below or any(map(_is_picture, entries)):
-        yield folder
-        yield from (each for each in below if each != folder / "textures")
+def own_maps(folder: Path) -> dict[str, Path]:
+    with suppress(BadInput):
+        return {kind: file for kind, file in find_maps(folder).items() if file.parent == folder}
+    return {}
 
 
-def _has_maps(folder: Path) -> bool:
+def words_in(name: str) -> str:
+    """Those of "RedBricks012_2K-JPG" are "red bricks"."""
+    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return " ".join(word for word in map(str.lower, words) if f".{word}" not in SUFFIXES and word not in FILLERS)
+
+
+def written_caption(file: Path) -> str:
     try:
-        return any(file.parent == folder for file in find_maps(folder).values())
-    except BadInput:
-        return False
-
-
-def caption_of(file: Path, name: str) -> str:
-    """The file's text, or else the words in the name: "RedBricks012_2K-JPG" is "red bricks"."""
-    if not file.is_file():
-        words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-        return " ".join(word for word in map(str.lower, words) if f".{word}" not in SUFFIXES)
-    try:
-        return " ".join(file.read_text(encoding="utf-8-sig").split())
+        return " ".join(file.read_text(encoding="utf-8-sig").split()) if file.is_file() else ""
     except (OSError, UnicodeError) as error:
         raise BadInput(f"{file} cannot be read as UTF-8 text.", "Save it again as UTF-8.") from error
 
@@ -81,19 +80,26 @@ def caption_of(file: Path, name: str) -> str:
 def material_entries(root: Path, side: int, details: int) -> Iterator[Entry]:
     def read(folder: Path) -> Sample:
         source = read_source(folder)
-        prompt = source.folder.recipe.request.text if source.folder and not (folder / CAPTION).exists() else ""
-        return material_sample(
-            folder.name, prompt or caption_of(folder / CAPTION, folder.name), source.maps, side, details
-        )
+        if not source.folder and not any(kind.startswith(("normal", "height")) for kind in find_maps(folder)):
+            raise BadInput(f"No normal or height map was found in {folder}.", "Name them like Bricks_Normal.png.")
+        named = next((each for each in (folder, *folder.parents) if words_in(each.name)), folder)  # As in Oak/4K.
+        written = written_caption(folder / CAPTION) or written_caption(named / CAPTION)
+        prompt = source.folder.recipe.request.text if source.folder else ""
+        return material_sample(named.name, written or prompt or words_in(named.name), source, side, details)
 
-    return ((key(folder), partial(read, folder)) for folder in set_folders(root))
+    folders = pictures_by_folder(root)
+    parents = {parent for folder in folders for parent in folder.parents}  # Their own pictures may be overviews.
+    return ((key(each), partial(read, each)) for each in folders if each not in parents or own_maps(each))
 
 
 def texture_entries(root: Path, side: int) -> Iterator[Entry]:
+    """Of a texture set among them, only the base colour is taken."""
+
     def read(file: Path) -> Sample:
         colour = Field.of(torch.from_numpy(np.array(read_image(file))).permute(2, 0, 1)[None], "xy", 255)
-        caption = caption_of(file.with_suffix(".txt"), file.stem)
+        caption = written_caption(file.with_suffix(".txt")) or words_in(file.stem)
         return Sample(file.stem, caption, {"tile": to_bytes(reduced(colour, side) * 2 - 1)})
 
-    files = sorted(file for file in root.rglob("*") if _is_picture(file) and file.is_file())
-    return ((key(file), partial(read, file)) for file in files)
+    for folder, files in pictures_by_folder(root).items():
+        others = [file for kind, file in own_maps(folder).items() if kind != "basecolor"]
+        yield from ((key(file), partial(read, file)) for file in files if file not in others)

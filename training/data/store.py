@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,7 @@ class Sample:
     name: str
     caption: str
     tensors: Mapping[str, Tensor]
+    notes: tuple[str, ...] = ()  # What had to be filled in.
 
 
 Reader = Callable[[], Sample]  # Called only if the sample is not yet stored. Raises BadInput if it is damaged.
@@ -42,7 +44,7 @@ class Store:
     def add(self, key: str, read: Reader) -> dict[str, Any]:
         if not (file := self._file(key)).exists():
             sample = read()
-            write_tensors(file, sample.tensors, {"name": sample.name, "caption": sample.caption})
+            write_tensors(file, sample.tensors, {"name": sample.name, "caption": sample.caption, "notes": sample.notes})
         return {"key": key, **read_facts(file)}
 
     def fill(self, entries: Iterable[Entry], what: str) -> None:
@@ -60,6 +62,8 @@ class Store:
             raise BadInput(f"No usable {what} were found ({len(skipped)} skipped).", "Check the folder and its files.")
         write_json(self.folder / INDEX, {"samples": kept, "skipped": skipped})
         log.info("Prepared %d %s, and skipped %d.", len(kept), what, len(skipped))
+        for note, count in Counter(note for sample in kept for note in sample["notes"]).items():
+            log.info("For %d of them: %s", count, note)
 
     @cached_property
     def index(self) -> list[dict[str, Any]]:

@@ -26,7 +26,14 @@ class ConsistencyTask(DiffusionTask):
         self.teacher = frozen(run.needed(self.TEACHER, stage), self.TEACHER, UNet, UNetConfig)
 
     def starting_network(self, run: Run, stage: str) -> tuple[UNet, UNetConfig]:
-        return copy_of(run.needed(self.TEACHER, stage), self.TEACHER, GUIDANCE_WIDTH)
+        """The teacher, plus whatever distillation did to the model that is being fine-tuned: that takes far longer."""
+        student, config = copy_of(run.needed(self.TEACHER, stage), self.TEACHER, GUIDANCE_WIDTH)
+        start = None if run.is_finished("multi-encoder") else run.start
+        if start and start.has(self.TEACHER) and start.has(self.PART) and start.config(self.PART, UNetConfig) == config:
+            before, after = (start.load(part, UNet, UNetConfig).state_dict() for part in (self.TEACHER, self.PART))
+            for name, weight in student.state_dict().items():
+                weight += after[name].float() - before.get(name, 0)
+        return student, config
 
     def forward(self, step: int) -> Losses:
         settings, noising, (count, side) = self.settings, self.noising, self.settings.crop(step)
@@ -39,10 +46,8 @@ class ConsistencyTask(DiffusionTask):
         with torch.no_grad():
             plain, prompted = (predict(self.teacher, noisy, timestep, each, tile) for each in (unconditional, prompt))
             stepped = noising.step(noisy, plain.lerp(prompted, guidance.view(-1, 1, 1, 1)), timestep, earlier)
-        # First with gradients: autocast would otherwise reuse weights that it had cast without them.
-        guess = noising.consistent(noisy, predict(self.unet, noisy, timestep, prompt, tile, guidance), timestep)
-        with torch.no_grad():
             target = noising.consistent(stepped, predict(self.unet, stepped, earlier, prompt, tile, guidance), earlier)
+        guess = noising.consistent(noisy, predict(self.unet, noisy, timestep, prompt, tile, guidance), timestep)
         return {"consistency": (self.squared(guess - target) + HUBER**2).sqrt().mean()}
 
 

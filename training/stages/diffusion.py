@@ -126,12 +126,18 @@ class RefinerTask(DiffusionTask):
         return super().starting_network(run, stage)
 
 
+@torch.no_grad()
 def copy_of(model: Model, part: str, guidance_width: int | None) -> tuple[UNet, UNetConfig]:
-    """To train. A guidance input that it lacked starts with no effect."""
-    config = replace(model.config(part, UNetConfig), time_cond_proj_dim=guidance_width)
+    """To train. A guidance input that it gains has no effect at first, and one that it loses is held at 1."""
+    source, config = model.load(part, UNet, UNetConfig), model.config(part, UNetConfig)
+    config = replace(config, time_cond_proj_dim=guidance_width)
     with torch.device("meta"):
         unet = UNet(config)
-    unet.to_empty(device="cpu")
-    if unet.time_embedding.cond_proj:
-        nn.init.zeros_(unet.time_embedding.cond_proj.weight)
-    return warm_start(unet, model.load(part, UNet, UNetConfig)), config
+    time = unet.to_empty(device="cpu").time_embedding
+    if time.cond_proj:
+        time.cond_proj.weight.zero_()
+    warm_start(unet, source)
+    if (lost := source.time_embedding.cond_proj) and not time.cond_proj:
+        cosines = lost.weight[:, lost.in_features // 2 :]  # At guidance 1 they are all 1, and the sines 0.
+        time.linear_1.bias += time.linear_1.weight @ cosines.float().sum(1)
+    return unet, config

@@ -33,7 +33,7 @@ class EncoderTask(Task):
         self.materials, self.config = run.materials, source.config("vae", AutoencoderConfig)
         self.vae = frozen(source, "vae", Autoencoder, AutoencoderConfig)
         self.student = warm_start(MapEncoder(self.config, inputs, self.config.latent_channels), self.vae)
-        self.reconstruction = Reconstruction(self.settings)
+        self.reconstruction, self.ninth = Reconstruction(self.settings), run.ninth
 
     def target(self, real: Tensor, tile: Tile) -> Tensor:
         return self.vae.encode(real, tile)
@@ -42,14 +42,14 @@ class EncoderTask(Task):
         return self.student(real, tile)[0] * self.vae.scale
 
     def forward(self, step: int) -> Losses:
-        real = material_batch(self.materials, *self.settings.crop(step)).to(self.device)
+        real = material_batch(self.materials, *self.settings.crop(step), self.ninth).to(self.device)
         tile: Tile = "none" if chance(self.settings.unwrapped) else "xy"
         latent = self.encode(real, tile)
         distance = LATENT_WEIGHT * F.mse_loss(latent, self.target(real, tile))
         return self.reconstruction(self.vae.decode(latent, tile), real) | {"latent": distance}
 
     def preview(self) -> Tensor:
-        real = material_batch(self.materials, 4, max(self.settings.crops)).to(self.device)
+        real = material_batch(self.materials, 4, max(self.settings.crops), self.ninth).to(self.device)
         return lit(torch.cat([real, self.vae.decode(self.encode(real, "xy"), "xy")]))
 
 

@@ -68,6 +68,10 @@ class SemiSupervisedTask(DiffusionTask):
         return losses
 
     def _denoised(self, batch: Batch, timestep: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
-        """The loss, and the generator's latent at t - 1."""
+        """The loss, and the generator's latent at t - 1: its estimate of the clean latent, noised anew.
+
+        A sampler's step from t would carry a thousandth of the prediction, and so leave nothing to judge.
+        """
         noisy, prediction, error = self.denoise(batch, timestep, tile)
-        return error, self.noising.step(noisy, prediction, timestep, timestep - 1)
+        estimate, _ = self.noising.split(noisy, prediction, timestep)
+        return error, self.noising.add(estimate, torch.randn_like(estimate), timestep - 1)

@@ -25,7 +25,7 @@ from ..run import Run
 from ..storage import write_tensors
 from .designs import Design, draw_design
 from .samples import Composer
-from .words import TOKENS, word_table
+from .words import TOKENS, drawn_in, word_table
 
 CODE, COLOUR_CODE = 64, 16
 TEXT = TextConfig(128, 256, 2, 4, CODE, "quick_gelu", 77, 49408, 49407)
@@ -57,13 +57,17 @@ def design_code(design: Design, colour: Tensor) -> Tensor:
     return torch.cat([random_vector("colour", 3 * COLOUR_CODE).view(-1, 3) @ stretched, kind])
 
 
+def known_tokens(composer: Composer) -> Tensor:
+    """Those that captions use, without the padding and the two that start and end a text."""
+    random = Random(0)
+    captions = [draw_design(random, composer.captions).caption for _ in range(5000)]
+    return SimpleTokenizer()([*captions, *composer.captions.values()]).unique()[1:-2]
+
+
 def prepare_words(run: Run, composer: Composer) -> None:
     if not (file := run.folder / WORDS).exists():
-        tokenizer, random = SimpleTokenizer(), Random(0)
-        captions = [draw_design(random, composer.captions).caption for _ in range(5000)]
-        known = tokenizer([*captions, *composer.captions.values()]).unique()[1:-2]
         seed("words")
-        write_tensors(file, {"table": word_table(tokenizer, known, TEXT.hidden_size).half()}, {})
+        write_tensors(file, {"table": word_table(known_tokens(composer), TEXT.hidden_size).half()}, {})
 
 
 def blur_words(table: nn.Module, inputs: tuple[Tensor], words: Tensor) -> Tensor:
@@ -128,6 +132,8 @@ class TowersTask(Task):
         return picture.clamp(0, 1), design_code(design, self._colour(design) * gain)
 
     def save(self, folder: Path) -> None:
+        table = self.text.token_embedding.weight
+        table.copy_(drawn_in(table.cpu(), known_tokens(self.composer)))
         write_part(folder, "text_encoder", self.text, TEXT)
         write_part(folder, "vision_encoder", self.vision, VISION)
         write_config(folder / PROCESSOR, PICTURES)

@@ -26,10 +26,20 @@ def meanings(words: list[str]) -> Tensor:
     return F.normalize(table)
 
 
-def word_table(tokenizer: SimpleTokenizer, known: Tensor, width: int) -> Tensor:
+def word_table(known: Tensor, width: int) -> Tensor:
     """A row for each of CLIP's tokens. It keeps the directions in which the `known` tokens differ most."""
+    tokenizer = SimpleTokenizer()
     table = meanings([tokenizer.decode([token]).strip() or "." for token in range(TOKENS - 2)])
     table -= table.mean(0)
     axes = torch.linalg.svd(table[known], full_matrices=False).Vh[:width]
     table = torch.cat([table @ axes.T, torch.randn(2, width) * width**-0.5])  # The last two start and end a text.
     return table / table[known].std()
+
+
+def drawn_in(table: Tensor, known: Tensor) -> Tensor:
+    """Each other word moved most of the way to the known ones that it clearly resembles, as "scarlet" does "red"."""
+    similarity = F.normalize(table) @ F.normalize(table[known]).T
+    nearest = F.normalize((25 * similarity).softmax(1) @ table[known]) * table[known].norm(dim=1).mean()
+    pull = 0.7 * ((similarity.amax(1, keepdim=True) - 0.35) / 0.12).clamp(0, 1)
+    pull[known] = pull[-2:] = 0
+    return table.lerp(nearest, pull)

@@ -51,16 +51,33 @@ def test_batches_hold_sound_materials_with_the_ninth_channel_at_one(tmp_path):
     assert torch.cosine_similarity(lean, -rise).min() > 0.9
 
 
-def test_a_library_as_people_keep_it(tmp_path):
+def test_a_library_as_people_keep_it(tmp_path, caplog):
+    caplog.set_level("INFO", "stablematerials.training")
     library = tmp_path / "library"
-    for name in ("walls/RedBricks012_2K-JPG", "walls/old/grey_stone", "oak_planks_4k/textures", "broken", "told"):
+    for name in (
+        "walls/RedBricks012_2K-JPG",
+        "walls/old/grey_stone/4K",
+        "oak_planks_4k/Textures",
+        "broken",
+        "told/maps",
+    ):
         write_set(library / name, waves(128, 128))
-    save(library / "walls/overview.jpg", waves()[:, :3])
+    for file in (
+        "walls/overview.jpg",
+        "oak_planks_4k/preview.png",
+        "slate/T_Slate_BaseColor.png",
+        "slate/T_Slate_N.png",
+    ):
+        save(library / file, waves()[:, :3])
+    (library / "walls/everything").symlink_to(library)
     (library / "broken/normal.png").write_bytes(b"\x89PNG and no more")
     (library / "told/caption.txt").write_bytes("\ufeffgrès cérame\r\n".encode())
+    (library / "told/maps/roughness.png").unlink()
     store, skipped = prepared(library, tmp_path, details=3)
     assert sorted(sample.caption for sample in store) == ["grey stone", "grès cérame", "oak planks", "red bricks"]
-    assert len(skipped) == 1 and "broken" in skipped[0]
+    assert len(skipped) == 2 and "broken" in skipped[0] and "No normal or height map" in skipped[1]
+    assert "For 1 of them: The set has no roughness map" in caplog.text
+    assert len(list(texture_entries(library / "told", 64))) == 1
     close_up = from_bytes(store[0].tensors["details"][0])
     assert torch.allclose(close_up, to_channels(waves(128, 128))[0, :, :64, :64], atol=0.02)
 
@@ -84,6 +101,7 @@ def shard(tmp_path):
 
 def test_matsynth_gives_what_a_folder_does_and_counts_the_damaged(shard, tmp_path):
     shard.with_name("train-00001-of-00002.parquet").write_bytes(shard.read_bytes()[:1000])
+    shutil.copy(shard, shard.with_name("test-00000-of-00001.parquet"))
     store, skipped = prepared(shard.parent, tmp_path)
     assert [sample.caption for sample in store] == ["Wavy planks.", "oak, floor", "wood"]
     assert len(skipped) == 2 and "damaged" in skipped[0] and "train-00001" in skipped[1]

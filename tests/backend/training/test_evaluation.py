@@ -43,7 +43,7 @@ def test_without_pretrained_weights_it_says_so_and_gives_the_rest(smoke, data, t
     found = json.loads((tmp_path / "report-2/report.json").read_bytes())
     assert set(found["summary"]) == {"seam_ratio", *(f"rmse_{kind}" for kind in map_errors(waves(), waves()))}
     assert [row["prompt"] for row in found["prompts"]] == ["red clay", "moss"] and len(found["materials"]) == 3
-    assert all(row["nearest"]["caption"] in ("red clay", "green moss", "blue steel") for row in found["prompts"])
+    assert found["neighbours_by"] == "model/" and all("nearest" in row for row in found["prompts"])
     for sheet, cells in (("sheet", 2), ("neighbours", 4), ("reconstructions", 6)):
         assert Image.open(tmp_path / f"report-2/{sheet}.jpg").width // 256 == cells
 

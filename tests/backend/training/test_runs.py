@@ -17,9 +17,12 @@ from stablematerials import Pipeline
 from stablematerials.model import STARTER, Model
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.training.data.augment import from_bytes
+from stablematerials.training.data.latents import latent_store
 from stablematerials.training.presets import PRESETS
-from stablematerials.training.run import STAGES
+from stablematerials.training.run import STAGES, Run
 from stablematerials.training.settings import LoopSettings
+from stablematerials.training.stages.diffusion import copy_of
 from stablematerials.training.storage import read_facts
 from stablematerials.training.trainer import TASKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -97,7 +100,7 @@ def test_a_killed_run_continues_to_the_same_model(smoke, rewound, cli):
             time.sleep(0.01)
         process.kill()
     assert 0 < read_facts(checkpoint)["spent"]["steps"] < 10
-    assert cli("train", run, "--set", "semi-supervised.save_seconds=99", "--device", "cpu").returncode == 0
+    assert cli("train", run, "--set", "save_seconds=99", "--device", "cpu").returncode == 0
     for part in ("unet", "unet_lcm", "refiner", "refiner_lcm"):
         assert same(tensors_of(run / "model", part), tensors_of(smoke / "model", part))
 
@@ -156,6 +159,49 @@ def test_a_finished_run_is_left_as_it_is(smoke, smoke_arguments, tmp_path, cli):
     (run / "model/sampling.json").write_text('{"steps": 8}')
     assert cli("train", run, *smoke_arguments).stdout == f"{run / 'model'}\n"
     assert Model(run / "model").defaults.steps == 8
+    assert cli("train", run, *smoke_arguments, "--set", "export.half=true").returncode == 0
+    assert tensors_of(run / "model", "unet")["conv_in.weight"].dtype == torch.float16
+    assert len({file.stat().st_mode for file in (run / "model").rglob("*.*")}) == 1
+
+
+def test_a_short_fine_tuning_keeps_what_distillation_had_learnt(smoke, data, tmp_path, cli):
+    options = ["--from", smoke / "model", "--materials", data / "sets/green_moss", "--set", "data.views=1", *BRIEFLY]
+    assert cli("train", tmp_path / "run", *options, "--set", "refiner.steps=0").returncode == 0
+    new, distilled = (tensors_of(run / "model", "unet_lcm")["conv_in.weight"] for run in (tmp_path / "run", smoke))
+    assert (
+        0 < (new - distilled).norm() < 0.01 * (tensors_of(smoke / "model", "unet")["conv_in.weight"] - distilled).norm()
+    )
+
+
+@torch.no_grad()
+def test_a_consistency_network_computes_the_same_without_its_guidance_input(small):
+    plain, config = copy_of(Model(small), "unet_lcm", guidance_width=None)
+    inputs = (
+        torch.randn(1, 18, 8, 8),
+        torch.tensor([700]),
+        torch.randn(1, config.cross_attention_dim),
+        torch.ones(1),
+        "xy",
+    )
+    assert torch.allclose(plain(*inputs), Model(small).load("unet_lcm", UNet, UNetConfig)(*inputs), atol=1e-4)
+
+
+def test_latents_are_those_that_the_backend_would_encode_and_follow_a_new_encoder(small, data, tmp_path, cli):
+    run = tmp_path / "run"
+    options = ["--from", small, "--materials", data / "sets/green_moss", "--set", "data.views=1", *BRIEFLY]
+    assert cli("train", run, *options, "--stage", "diffusion").returncode == 0
+    (sample,), (encoded,) = Run.read(run).materials, latent_store(Run.read(run), "materials")
+    expected = Pipeline.load(small, "cpu", "fp32").encode(from_bytes(sample.tensors["tile"])[None], "xy")
+    assert (encoded.tensors["latent"] - expected).norm() < 2e-3 * expected.norm()
+    shutil.rmtree(run / "stages")  # As if it had been stopped before its first checkpoint.
+    assert cli("train", run, "--stage", "single-encoder", "--set", "lpips=0", "--device", "cpu").returncode == 0
+    assert not (run / "data/latents").exists()
+
+
+def test_textures_can_join_a_run_later(data, tmp_path, cli):
+    command = ["train", tmp_path / "run", "--preset", "smoke", "--materials", data / "sets", "--set", "steps=0"]
+    assert cli(*command, "--device", "cpu").returncode == 0
+    assert "Prepared 3 textures" in cli(*command, "--textures", data / "textures", "--device", "cpu").stderr
 
 
 @pytest.mark.parametrize(
@@ -194,7 +240,7 @@ def test_work_is_never_lost_to_a_mistake(smoke, data, rewound, cli):
 
     assert "neither empty nor a run" in refusal(data, "--preset", "smoke", "--materials", data / "sets")
     run = rewound("refiner")
-    assert "another preset" in refusal(run, "--preset", "paper")
+    assert "another --preset" in refusal(run, "--preset", "paper")
     assert "too late" in refusal(run, "--set", "diffusion.steps=20")
     with FileLock(run / ".lock"):
         assert "Another process" in refusal(run)

@@ -7,7 +7,9 @@ import torch
 from accelerate.state import AcceleratorState
 from stablematerials.protocol import Failure
 from stablematerials.training.loop import CHECKPOINT, seed
+from stablematerials.training.opening import open_run
 from stablematerials.training.run import STAGES
+from stablematerials.training.trainer import Trainer, make_accelerator
 from training_helpers import same
 
 TERMS = {
@@ -82,13 +84,71 @@ def test_the_latent_discriminator_starts_as_the_unets_encoder_and_learns_what_is
     unet, judge = weights(task.unet), weights(task.discriminator)
     assert set(judge) - set(unet) == {"head.weight", "head.bias", "head_norm.weight", "head_norm.bias"}
     assert all(torch.equal(judge[name], unet[name]) for name in judge if name in unet)
-    before, optimiser = measured(task)["discriminator"], torch.optim.Adam(task.discriminator.parameters(), 1e-3)
-    for step in range(18):
-        seed("measuring", step % 6)
+    task.unet.conv_out.bias.data += 2  # So that there is a difference to find.
+    optimiser, scores = torch.optim.Adam(task.discriminator.parameters(), 1e-3), []
+    for step in range(30):
+        seed("learning", step)
         optimiser.zero_grad()
         task(100)["discriminator"].backward()
         optimiser.step()
-    assert measured(task)["discriminator"] < 0.97 * before
+    task.discriminator.register_forward_hook(lambda module, inputs, output: scores.append(output.mean().item()))
+    measured(task)
+    fake, real = (
+        sum(scores[0::3]),
+        sum(scores[1::3]),
+    )  # Each pass judges the fakes, then the real, then the fakes again.
+    assert real > fake + 0.6
+
+
+def test_the_adversarial_term_has_a_say(loop_at):
+    task = loop_at("semi-supervised", "micro_batch=2").task
+    seed("say")
+    losses, weight = task(100), task.unet.conv_out.weight
+    pulls = [
+        torch.autograd.grad(losses[term], weight, retain_graph=True)[0].norm() for term in ("adversarial", "materials")
+    ]
+    assert pulls[0] > 0.003 * pulls[1]
+
+
+def test_distillation_steps_towards_the_prompt_and_away_from_no_prompt(loop_at, monkeypatch):
+    task, taught, stepped = loop_at("consistency", "guidance=[3,3]").task, [], []
+    plain, step = task.latents[0].tensors["unconditional"], task.noising.step
+    task.teacher.register_forward_hook(lambda module, inputs, output: taught.append((inputs[2], output)))
+    monkeypatch.setattr(task.noising, "step", lambda *arguments: stepped.append(arguments) or step(*arguments))
+    task(0)
+    outputs = {torch.equal(prompt[0], plain): output for prompt, output in taught}
+    ((_, guided, timestep, earlier),) = stepped
+    assert torch.allclose(guided, 3 * outputs[False] - 2 * outputs[True], atol=1e-5) and timestep - earlier == 20
+
+
+@torch.no_grad()
+def test_centring_the_latent_does_not_change_what_is_decoded(loop_at, tmp_path):
+    task, real = loop_at("multi-encoder").task, torch.rand(1, 9, 64, 64)
+    latent = task.encoders(real, "xy")[0]
+    before = task.vae.decode(latent, "xy")
+    task.save(tmp_path / "saved")
+    centred = task.encoders(real, "xy")[0]
+    assert (centred - latent).abs().max() > 0.05 and torch.allclose(task.vae.decode(centred, "xy"), before, atol=1e-4)
+
+
+def test_the_loss_scaler_skips_overflows_survives_a_checkpoint_and_gives_up_in_the_end(rewound):
+    def scaled_loop():
+        (accelerator := make_accelerator("fp16", "cpu")).scaler = torch.amp.GradScaler("cpu", init_scale=4)
+        accelerator.native_amp = True  # Accelerate would set both only on a GPU.
+        return Trainer(open_run(folder), accelerator).loop("diffusion")
+
+    folder = rewound("diffusion")
+    loop = scaled_loop()
+    old, hook = weights(loop.task), loop.task.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
+    loop.step()
+    assert same(weights(loop.task), old)
+    loop.state.save(loop.folder / CHECKPOINT)
+    assert scaled_loop().accelerator.scaler.get_scale() == 2
+    hook.remove()
+    assert not same(weights(trained(loop, 1)), old)
+    loop.task.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
+    with pytest.raises(Failure, match="diverged"):
+        trained(loop, 3)
 
 
 @pytest.mark.parametrize(
