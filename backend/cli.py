@@ -140,8 +140,8 @@ def parser() -> Parser:
     add_model_arguments(command)
     command.set_defaults(run=doctor)
 
-    for name, command in add_training_commands(commands).items():
-        command.set_defaults(run=partial(training, name))
+    for name, added in add_training_commands(commands).items():
+        added.set_defaults(run=partial(training, name))
 
     commands.add_parser("worker", help="serve JSON lines on stdin and stdout").set_defaults(run=worker)
     return root

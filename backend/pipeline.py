@@ -176,4 +176,4 @@ class Pipeline(Runner):
         for part in (part for part in PARTS if part in weights):
             if not self.model.has(part) or self.model.fingerprint(part) != weights[part]:
                 problem = f"This recipe was made with other weights than those of the model {self.model.name}."
-                raise BadInput(problem, "Choose the model that made it, or generate anew from its prompt.")
+                raise BadInput(problem, "Refine it instead, choose the model that made it, or generate it anew.")

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from accelerate import Accelerator
@@ -31,6 +32,8 @@ MAX_GRADIENT_NORM = 1.0
 
 class Task(nn.Module):
     """What one stage trains. A part named `discriminator` is clipped by itself, and is not averaged."""
+
+    DATA: ClassVar[tuple[str, ...]] = ()  # The kinds of latents that it needs.
 
     def forward(self, step: int) -> Losses:
         """Draw a batch with torch's random numbers, and give the weighted terms of the loss."""
@@ -63,7 +66,7 @@ class Loop:
         task.to(accelerator.device).to(memory_format=memory_layout(accelerator.device))  # type: ignore[call-overload]
         for module in task.modules() if settings.checkpointing else ():
             if isinstance(module, Resnet | Transformer):
-                module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
+                module.forward = partial(checkpoint, module.forward, use_reentrant=False)
         self.state = State(task, settings, accelerator.scaler, averaged=accelerator.is_main_process)
         self.model, self.optimiser = accelerator.prepare(task, self.state.optimiser)
         if (folder / CHECKPOINT).exists():

@@ -23,9 +23,13 @@ MAPS = {"basecolor": BASECOLOR, "normal": NORMAL_XY, "height": HEIGHT, "roughnes
 
 def rendering_loss(made: Tensor, real: Tensor, renders: int) -> Tensor:
     """Deschaintre et al. 2018: L1 on log radiance, where two of each three scenes are mirrored."""
+
+    def seen(channels: Tensor, scene: tuple[Tensor, Tensor]) -> Tensor:
+        return (render(channels, *scene) + 0.01).log()
+
     with torch.autocast(real.device.type, enabled=False):
         scenes = (random_scene(real, mirrored=index % 3 > 0) for index in range(renders))
-        errors = [F.l1_loss(*((render(each, *scene) + 0.01).log() for each in (made, real))) for scene in scenes]
+        errors = [F.l1_loss(seen(made, scene), seen(real, scene)) for scene in scenes]
     return torch.stack(errors).mean()
 
 

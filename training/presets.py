@@ -64,6 +64,8 @@ def starter() -> Recipe:
     """What two CPU cores can train in an afternoon. Its sets have 512 px, so there is nothing to teach a refiner."""
     brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6, "ema": 0.99, "save_seconds": 120.0}
     maps: dict[str, Any] = {**brief, "unwrapped": 0.15, "l2": 2.0, "l1": 1.0, "spectrum": 1.0}
+    one_encoder: dict[str, Any] = {"latent_split": [18], "latent_deviation": 1.6, "kl": 4e-3}
+    one_encoder |= {"rendering": 0.05, "renders": 3}
     latents: dict[str, Any] = {**brief, "crops": [256] * 7 + [512], "stride": 8, "unwrapped": 0.2}
     latents |= {"image_share": 0.25, "condition_noise": 0.1, "mean_error": 2.0, "noise_shift": 1.5}
     distilled: dict[str, Any] = {**latents, "unconditional": 0.0, "noise_shift": 1.0, "skip": 100}
@@ -75,14 +77,11 @@ def starter() -> Recipe:
         "sampling": SamplingDefaults(steps=4, guidance=1.5),
         "export": ExportSettings(half=True),
         "towers": LoopSettings(2500, 32, 32, 2e-3, **brief),
-        "multi-encoder": MultiEncoderSettings(
-            **{"steps": 4400, "batch": 12, "micro_batch": 6, "rate": 2e-3, "crops": [64, 64, 64, 128], **maps},
-            **{"rendering": 0.05, "renders": 3, "kl": 4e-3, "latent_split": [18], "latent_deviation": 1.6},
-        ),
+        "multi-encoder": MultiEncoderSettings(4400, 12, 6, 2e-3, crops=[64, 64, 64, 128], **maps, **one_encoder),
         "single-encoder": AutoencoderSettings(80, 2, 1, 1e-4, crops=[256], **maps),
         "texture-encoder": AutoencoderSettings(300, 12, 6, 1e-3, crops=[64, 64, 64, 128], **maps),
-        "diffusion": DiffusionSettings(6000, 16, 8, 2e-3, **latents),
-        "semi-supervised": SemiSupervisedSettings(150, 8, 4, 2e-4, **latents),
+        "diffusion": DiffusionSettings(5000, 16, 8, 2e-3, **latents),
+        "semi-supervised": SemiSupervisedSettings(200, 8, 4, 4e-4, **latents),
         "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
         "consistency": ConsistencySettings(700, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
         "refiner-consistency": ConsistencySettings(0, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),

@@ -91,7 +91,7 @@ class Trainer:
         kind = TASKS[stage]
         if stage == "towers" and self.accelerator.is_main_process:
             prepare_words(self.run, self._composer())
-        for data in kind.DATA if issubclass(kind, DiffusionTask) else ():
+        for data in kind.DATA:
             self._prepare_latents(stage, data)
         self.accelerator.wait_for_everyone()
         seed(self.key, stage)

@@ -54,7 +54,6 @@ def test_json_goes_to_stdout_and_the_rest_to_stderr(cli, tmp_path):
         (["a", "--model", "published"], ["not been downloaded", "stablematerials download"]),
         (["a", "--model", "nowhere"], ["no model", "starter"]),
         (["a", "--model", "."], ["vae/config.json is missing"]),
-        (["a", "--sampler", "ddim"], ["no network for DDIM", "lcm"]),
         (["a", "--out", "text.png/below"], ["Cannot write", "another output folder"]),
     ],
 )
@@ -109,6 +108,12 @@ def test_any_other_failure_is_one_line_and_status_1(cli, monkeypatch, error, phr
 
 def verdicts(report):
     return {line[:12].strip(): line[12:16].strip() for line in report.splitlines() if line[12:16] in ("ok  ", "FAIL")}
+
+
+def test_ddim_needs_its_network(cli, copy):
+    (copy.folder / "unet/diffusion_pytorch_model.safetensors").unlink()
+    result = cli("generate", "a", "--sampler", "ddim", "--model", copy.folder)
+    assert result.returncode == 2 and "no network for DDIM" in result.stderr and "lcm" in result.stderr
 
 
 def test_doctor_passes_the_starter(cli):

@@ -75,7 +75,7 @@ class Evaluation:
             self.report["left_out"]["nearest neighbours"] = "No --run was given."
             return
         self.report["neighbours_by"] = (embedder := self.clip or self.pipeline.embedder).model.name
-        cells = []
+        cells: list[tuple[Image.Image, str]] = []
         for row, render, (number, cosine) in zip(rows, renders, nearest(embedder, made, trained_on), strict=True):
             found = trained_on[number]
             row["nearest"] = {"name": found.name, "caption": found.caption, "cosine": cosine}
@@ -83,7 +83,7 @@ class Evaluation:
         self.sheets["neighbours.jpg"] = contact_sheet(cells)
 
     def reconstruct(self, held_out: Store) -> None:
-        perceptual, rows, cells = self._perceptual(), [], list[tuple[Image.Image, str]]()
+        perceptual, rows, cells = self._perceptual(), list[dict[str, Any]](), list[tuple[Image.Image, str]]()
         for sample in tqdm(held_out, "Reconstructing", leave=False, disable=None):
             real = from_bytes(sample.tensors["tile"])[None]
             made = self.pipeline.decode(self.pipeline.encode(real, "xy"), "xy").cpu()[:, USED].clamp(-1, 1)

@@ -139,5 +139,5 @@ def copy_of(model: Model, part: str, guidance_width: int | None) -> tuple[UNet, 
     warm_start(unet, source)
     if (lost := source.time_embedding.cond_proj) and not time.cond_proj:
         cosines = lost.weight[:, lost.in_features // 2 :]  # At guidance 1 they are all 1, and the sines 0.
-        time.linear_1.bias += time.linear_1.weight @ cosines.float().sum(1)
+        time.linear_1.bias.add_(time.linear_1.weight @ cosines.float().sum(1))
     return unet, config

@@ -103,7 +103,7 @@ class MultiEncoderTask(Task):
         centre = latents.mean((0, 2, 3))
         for encoder, share in zip(self.encoders.each, centre.split(self.settings.latent_split), strict=True):
             encoder.quant_conv.bias[: len(share)] -= share
-        self.vae.post_quant_conv.bias += self.vae.post_quant_conv.weight.flatten(1) @ centre  # type: ignore
+        self.vae.post_quant_conv.get_parameter("bias").add_(self.vae.post_quant_conv.weight.flatten(1) @ centre)
         scale = self.settings.latent_deviation / float((latents - centre[:, None, None]).std())
         write_tensors(folder / ENCODERS, self.encoders.state_dict(), {})
         vae = warm_start(self.vae, self.encoders.each[0])

@@ -1,6 +1,6 @@
 """Time and peak memory of one optimiser step of each stage of the `paper` preset, each in a process of its own.
 
-python benchmarks/training.py MODEL RUN --materials SETS --textures PICTURES
+python benchmarks/paper_steps.py MODEL RUN --materials SETS --textures PICTURES
 
 MODEL is the published model or its full-size stand-in, and RUN a new folder. One set must have 1024 px or more.
 """
