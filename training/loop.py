@@ -63,10 +63,10 @@ class Loop:
         if uneven:
             problem = f"The batch of {folder.name} does not divide among {accelerator.num_processes} processes."
             raise BadInput(problem, f"Use --set {folder.name}.batch=N, a multiple of that times its micro_batch.")
-        task.to(accelerator.device).to(memory_format=memory_layout(accelerator.device))  # type: ignore[call-overload]
+        task.to(accelerator.device).to(memory_format=memory_layout(accelerator.device))
         for module in task.modules() if settings.checkpointing else ():
             if isinstance(module, Resnet | Transformer):
-                module.forward = partial(checkpoint, module.forward, use_reentrant=False)
+                module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
         self.state = State(task, settings, accelerator.scaler, averaged=accelerator.is_main_process)
         self.model, self.optimiser = accelerator.prepare(task, self.state.optimiser)
         if (folder / CHECKPOINT).exists():

@@ -67,8 +67,8 @@ def starter() -> Recipe:
     one_encoder: dict[str, Any] = {"latent_split": [18], "latent_deviation": 1.6, "kl": 4e-3}
     one_encoder |= {"rendering": 0.05, "renders": 3}
     latents: dict[str, Any] = {**brief, "crops": [256] * 7 + [512], "stride": 8, "unwrapped": 0.2}
-    latents |= {"image_share": 0.25, "condition_noise": 0.1, "mean_error": 2.0, "noise_shift": 1.5}
-    distilled: dict[str, Any] = {**latents, "unconditional": 0.0, "noise_shift": 1.0, "skip": 100}
+    latents |= {"image_share": 0.25, "condition_noise": 0.1, "mean_weight": 0.15, "noisiest_weight": 0.25}
+    distilled: dict[str, Any] = {**latents, "unconditional": 0.0, "noisiest_weight": 1.0, "skip": 100}
     return {
         "data": DataSettings(towers="", views=1, details=0, samples=2400),
         "vae": autoencoder([16, 32, 64, 64], layers=1, groups=2, size=512),
@@ -80,10 +80,10 @@ def starter() -> Recipe:
         "multi-encoder": MultiEncoderSettings(4400, 12, 6, 2e-3, crops=[64, 64, 64, 128], **maps, **one_encoder),
         "single-encoder": AutoencoderSettings(80, 2, 1, 1e-4, crops=[256], **maps),
         "texture-encoder": AutoencoderSettings(300, 12, 6, 1e-3, crops=[64, 64, 64, 128], **maps),
-        "diffusion": DiffusionSettings(5000, 16, 8, 2e-3, **latents),
+        "diffusion": DiffusionSettings(5600, 16, 8, 2e-3, **latents),
         "semi-supervised": SemiSupervisedSettings(200, 8, 4, 4e-4, **latents),
         "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
-        "consistency": ConsistencySettings(700, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
+        "consistency": ConsistencySettings(600, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
         "refiner-consistency": ConsistencySettings(0, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
     }
 

@@ -105,14 +105,15 @@ class DiffusionSettings(CropSettings):
     image_share: float = 0.75
     unconditional: float = 0.1
     condition_noise: float = 0.0
-    mean_error: float = 0.0  # Extra weight on the error of a latent's mean, which shows as a colour cast.
-    noise_shift: float = 1.0  # Above 1, more of the timesteps are noisy ones, where the layout is decided.
+    # An error in a latent's mean, or under heavy noise, pulls all cells one way. In a small batch that drowns the rest.
+    mean_weight: float = 1.0
+    noisiest_weight: float = 1.0
     stride: int = 1  # Latents are shifted by multiples of this many cells.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(max(self.image_share, self.unconditional) <= 1, "an image_share and an unconditional of at most 1")
-        require(self.stride and self.noise_shift, "a stride and a noise_shift above 0")
+        require(self.stride, "a stride of at least 1")
 
 
 @dataclass(frozen=True)

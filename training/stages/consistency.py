@@ -48,7 +48,7 @@ class ConsistencyTask(DiffusionTask):
             stepped = noising.step(noisy, plain.lerp(prompted, guidance.view(-1, 1, 1, 1)), timestep, earlier)
             target = noising.consistent(stepped, predict(self.unet, stepped, earlier, prompt, tile, guidance), earlier)
         guess = noising.consistent(noisy, predict(self.unet, noisy, timestep, prompt, tile, guidance), timestep)
-        return {"consistency": (self.squared(guess - target) + HUBER**2).sqrt().mean()}
+        return {"consistency": (self.squared(guess - target, timestep) + HUBER**2).sqrt().mean()}
 
 
 class RefinerConsistencyTask(ConsistencyTask):

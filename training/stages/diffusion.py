@@ -26,6 +26,7 @@ from ..run import Run
 from ..settings import DiffusionSettings
 
 log = logging.getLogger(__name__)
+FAINT_SIGNAL = 0.3  # An amplitude: that of timestep 660 or so.
 
 
 class Batch(NamedTuple):
@@ -82,19 +83,22 @@ class DiffusionTask(Task):
         return "none" if chance(self.settings.unwrapped) else "xy"
 
     def timesteps(self, count: int, levels: int) -> Tensor:
-        share, shift = torch.rand(count, device=self.device), self.settings.noise_shift
-        return (levels * shift * share / (1 + (shift - 1) * share)).long().clamp(max=levels - 1)
+        return torch.randint(levels, (count,), device=self.device)
 
-    def squared(self, error: Tensor) -> Tensor:
-        """Per sample."""
-        return error.square().mean((1, 2, 3)) + self.settings.mean_error * error.mean((2, 3)).square().mean(1)
+    def squared(self, error: Tensor, timestep: Tensor) -> Tensor:
+        """Per sample. The weight falls towards `noisiest_weight` as the last of the signal fades."""
+        variance, mean = torch.var_mean(error, (2, 3), correction=0)
+        fading = (1 - self.noising.signal(timestep).flatten().sqrt() / FAINT_SIGNAL).clamp(min=0)
+        weight = 1 + (self.settings.noisiest_weight - 1) * fading
+        return weight * (variance + self.settings.mean_weight * mean.square()).mean(1)
 
     def denoise(self, batch: Batch, timestep: Tensor, tile: Tile) -> tuple[Tensor, Tensor, Tensor]:
         """The noisy latent, the prediction for it, and the loss."""
         noise = torch.randn_like(batch.latent)
         noisy = self.noising.add(batch.latent, noise, timestep)
         prediction = predict(self.unet, noisy, timestep, batch.prompt, tile)
-        return noisy, prediction, self.squared(prediction - self.noising.target(batch.latent, noise, timestep)).mean()
+        error = prediction - self.noising.target(batch.latent, noise, timestep)
+        return noisy, prediction, self.squared(error, timestep).mean()
 
     def forward(self, step: int) -> Losses:
         count, side = self.settings.crop(step)
