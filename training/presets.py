@@ -80,7 +80,7 @@ def starter() -> Recipe:
         "multi-encoder": MultiEncoderSettings(4400, 12, 6, 2e-3, crops=[64, 64, 64, 128], **maps, **one_encoder),
         "single-encoder": AutoencoderSettings(80, 2, 1, 1e-4, crops=[256], **maps),
         "texture-encoder": AutoencoderSettings(300, 12, 6, 1e-3, crops=[64, 64, 64, 128], **maps),
-        "diffusion": DiffusionSettings(5600, 16, 8, 2e-3, **latents),
+        "diffusion": DiffusionSettings(6400, 16, 8, 2e-3, **latents),
         "semi-supervised": SemiSupervisedSettings(200, 8, 4, 4e-4, **latents),
         "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
         "consistency": ConsistencySettings(600, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
