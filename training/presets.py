@@ -68,7 +68,13 @@ def starter() -> Recipe:
     one_encoder |= {"rendering": 0.05, "renders": 3}
     latents: dict[str, Any] = {**brief, "crops": [256] * 7 + [512], "stride": 8, "unwrapped": 0.2}
     latents |= {"image_share": 0.25, "condition_noise": 0.1, "mean_weight": 0.15, "noisiest_weight": 0.25}
-    distilled: dict[str, Any] = {**latents, "unconditional": 0.0, "noisiest_weight": 1.0, "skip": 100}
+    distilled: dict[str, Any] = {
+        **latents,
+        "unconditional": 0.0,
+        "mean_weight": 3.0,
+        "noisiest_weight": 1.0,
+        "skip": 100,
+    }
     return {
         "data": DataSettings(towers="", views=1, details=0, samples=2400),
         "vae": autoencoder([16, 32, 64, 64], layers=1, groups=2, size=512),
@@ -83,7 +89,7 @@ def starter() -> Recipe:
         "diffusion": DiffusionSettings(6400, 16, 8, 2e-3, **latents),
         "semi-supervised": SemiSupervisedSettings(200, 8, 4, 4e-4, **latents),
         "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
-        "consistency": ConsistencySettings(600, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
+        "consistency": ConsistencySettings(720, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
         "refiner-consistency": ConsistencySettings(0, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
     }
 
