@@ -66,8 +66,12 @@ def test_it_tiles_on_the_axes_asked_for(model, tile):
 
 @pytest.mark.parametrize("model", ["starter"], indirect=True)  # Random weights make noise, in which no seam shows.
 def test_margins_that_do_not_wrap_would_leave_a_seam(model, monkeypatch):
+    def ratio():  # Enlarged four times: at two, new grain hides the step.
+        return seam_ratio(make(model, 512)[:, :3])
+
+    assert ratio() < 1.25
     monkeypatch.setattr(fields, "wraps", lambda tile: (0, 0))
-    assert seam_ratio(make(model, 256)) > 1.25
+    assert ratio() > 1.25
 
 
 def test_there_is_no_patch_grid(model, monkeypatch):
@@ -88,7 +92,7 @@ def test_there_is_no_patch_grid(model, monkeypatch):
 
 def test_the_same_content_has_the_same_colour_in_any_patch(model, monkeypatch):
     latent = torch.randn(1, 18, 32, 32, generator=torch.manual_seed(0)) * 0.5
-    latent[..., :5, :5] += 6  # Something striking in a corner of one patch, far from the pixels compared.
+    latent[..., :5, :5] += 20  # Something striking in a corner of one patch, far from the pixels compared.
     latent[..., 24:, 24:] = latent[..., 8:16, 8:16]
 
     def shift():
