@@ -53,7 +53,7 @@ def trained(loop, steps):
 
 @pytest.mark.parametrize("stage", STAGES[1:])
 def test_the_loss_falls_and_only_what_should_learn_changes(stage, loop_at):
-    loop = loop_at(stage, "steps=25", "micro_batch=2", "rate=5e-4" if "consistency" in stage else "rate=2e-3")
+    loop = loop_at(stage, "steps=25", "micro_batch=2", "rate=2e-4" if "consistency" in stage else "rate=2e-3")
     before, old = measured(loop.task), weights(loop.task)
     after, new = measured(trained(loop, 25)), weights(loop.task)
     assert all(after[term] < 0.97 * before[term] for term in TERMS[stage]), (before, after)
