@@ -13,7 +13,7 @@ from stablematerials.training.trainer import Trainer, make_accelerator
 from training_helpers import same
 
 TERMS = {
-    "multi-encoder": ["l2", "rendering", "discriminator"],
+    "multi-encoder": ["l2", "rendering"],  # A discriminator's loss need not fall while its opponent learns too.
     "single-encoder": ["latent"],
     "texture-encoder": ["latent"],
     "diffusion": ["denoising"],
@@ -77,6 +77,13 @@ def test_each_adversary_learns_only_from_its_own_term(stage, loop_at):
         task(100)[term].backward()
         reached = {name.startswith("discriminator.") for name, w in task.named_parameters() if w.grad is not None}
         assert reached == {learner}
+
+
+def test_the_patch_discriminators_loss_falls_against_a_fixed_autoencoder(loop_at):
+    loop = loop_at("multi-encoder", "steps=20", "adversarial_from=0", "latent_split=[18]", "rendering=0")
+    for network in (loop.task.vae, loop.task.encoders):
+        network.requires_grad_(False)
+    assert 0.9 * measured(loop.task)["discriminator"] > measured(trained(loop, 15))["discriminator"]
 
 
 def test_the_latent_discriminator_starts_as_the_unets_encoder_and_learns_what_is_real(loop_at):
