@@ -15,6 +15,8 @@ from . import files, home
 from .fields import Field
 from .maps import STACK, pick
 from .meter import Meter
+from .names import slug
+from .pixels import to_images
 from .protocol import BadInput, ImageFormat, Preset, Progress, choice
 from .sources import ASSUMED_DEPTH, flip_green, read_source
 
@@ -73,14 +75,12 @@ def export(
     files.check_writable(parent)
     for note in material.notes:
         on_note(note)
-    name, maps = files.slug(material.name, 54), material.maps
+    name, maps = slug(material.name, 54), material.maps
     textures = {file.format(name): pack for file, pack in engine.textures.items()}
     height = engine.height.format(name)
     with_occlusion = maps.map(lambda *parts: torch.cat(parts, 1), occlusion(maps.map(pick(STACK["height"]))))
     meter = Meter(progress or (lambda stage, fraction: None), 2)
-    images = files.to_images(
-        with_occlusion, textures | {height: pick(STACK["height"])}, {height}, meter.part("Packing", 1)
-    )
+    images = to_images(with_occlusion, textures | {height: pick(STACK["height"])}, {height}, meter.part("Packing", 1))
     meter.begin("Saving", 1)
     # Only PNG holds 16 bits, and JPEG has no alpha.
     kinds = {"I;16": "png", "RGBA": "png"}

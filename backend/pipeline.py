@@ -21,6 +21,8 @@ from .maps import STACK, pick, to_channels, to_maps
 from .masks import composite, feathered
 from .meter import DECODE_COST, SAVE_COST, Meter
 from .model import Model
+from .names import slug
+from .pixels import to_image, to_images
 from .planning import Plan
 from .preview import render_preview
 from .protocol import MATERIAL_FORMAT, VERSION, BadInput, Material, Precision, Progress, Request
@@ -141,13 +143,11 @@ class Pipeline(Runner):
     ) -> tuple[Path, dict[str, Path]]:
         request, source = plan.request, plan.source
         words = request.text or (source.name if source else Path(request.image or "").stem)
-        name = f"{files.slug(words)}_{request.seed}"
+        name = f"{slug(words)}_{request.seed}"
         names = {kind: f"{name}_{kind}.png" for kind in STACK}
         picks = {names[kind]: pick(part) for kind, part in STACK.items()}
-        images = files.to_images(
-            maps, picks, {names["height"]}, meter.part("Finishing", math.prod(plan.size) * SAVE_COST)
-        )
-        images[PREVIEW] = files.to_image(render_preview(maps))
+        images = to_images(maps, picks, {names["height"]}, meter.part("Finishing", math.prod(plan.size) * SAVE_COST))
+        images[PREVIEW] = to_image(render_preview(maps))
         # The recipe keeps what the model saw, so it needs no path on this machine.
         images |= {file: image for file, image in ((PROMPT_IMAGE, plan.image), (MASK, plan.mask)) if image}
         request = replace(

@@ -7,12 +7,12 @@ from PIL import Image
 
 from .conditions import Condition, weigh
 from .fields import fitted
-from .files import to_image
 from .images import read_image
 from .library import PROMPT_IMAGE
 from .maps import STACK, pick
 from .masks import read_mask
 from .networks.unet import UNetConfig
+from .pixels import to_image
 from .protocol import MAX_ASPECT, SAMPLE_SIZE_STEP, SIZE_RANGE, STARTER_NOTE, STRENGTHS, BadInput, Request, Size, quote
 from .runner import Runner
 from .sources import Source, read_source

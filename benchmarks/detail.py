@@ -11,8 +11,8 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from stablematerials import Pipeline, Request
 from stablematerials.fields import Field
-from stablematerials.files import to_image
 from stablematerials.maps import STACK, to_maps
+from stablematerials.pixels import to_image
 from stablematerials.refinement import Refinement
 from stablematerials.sources import read_source
 from torch import Tensor

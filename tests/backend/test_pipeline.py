@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from stablematerials import BadInput, Cancelled, Failure, Pipeline, Request
 from stablematerials.conditions import UNCONDITIONAL, weigh
-from stablematerials.files import slug
+from stablematerials.names import slug
 from stablematerials.networks.unet import UNet
 from stablematerials.protocol import MAPS, STARTER_NOTE
 from stablematerials.sampling import sample_lcm, seeded_noise

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import torch
 from material_helpers import CHANNELS, save, waves
 from safetensors.torch import load_file
-from stablematerials.files import to_image
 from stablematerials.layout import weights_file
+from stablematerials.pixels import to_image
 
 COLOURS = {"RedClay001": (1.2, 0.5, 0.5), "green_moss": (0.3, 1.4, 0.6), "Blue Steel": (0.4, 0.9, 3.5)}
 IMAGES = [*CHANNELS, "diffuse", "displacement", "opacity", "specular", "blend_mask"]

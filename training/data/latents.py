@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import load_file
 from stablematerials.conditions import UNCONDITIONAL, Embedder
 from stablematerials.fields import fitted, resize
-from stablematerials.files import to_image
 from stablematerials.maps import BASECOLOR
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.weights import assign
+from stablematerials.pixels import to_image
 from stablematerials.protocol import BadInput, Tile
 from stablematerials.stage import Stage
 from torch import Tensor

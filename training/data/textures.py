@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from stablematerials.devices import choose_device, fast_halves
-from stablematerials.files import check_writable, slug
+from stablematerials.files import check_writable
+from stablematerials.names import slug
 from stablematerials.protocol import BadInput
 from torch import nn
 from tqdm import tqdm

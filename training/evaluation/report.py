@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from PIL import Image
 from stablematerials.conditions import Embedder
-from stablematerials.files import check_writable, to_image, write_folder
+from stablematerials.files import check_writable, write_folder
 from stablematerials.maps import STACK, USED
 from stablematerials.model import Model
 from stablematerials.networks.clip import TextConfig
 from stablematerials.pipeline import Pipeline
+from stablematerials.pixels import to_image
 from stablematerials.protocol import BadInput, Failure, Request
 from stablematerials.tiling import seam_ratio
 from torch import Tensor

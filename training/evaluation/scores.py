@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from PIL import Image
 from stablematerials.conditions import Embedder
 from stablematerials.fields import resize
-from stablematerials.files import to_image
 from stablematerials.maps import STACK, to_maps
+from stablematerials.pixels import to_image
 from torch import Tensor
 
 from ..data.augment import from_bytes
