@@ -11,7 +11,7 @@ import pytest
 import torch
 from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
 from filelock import FileLock
-from material_helpers import maps_of, record_of
+from material_helpers import CHANNELS, maps_of, record_of
 from safetensors.torch import load_file
 from stablematerials import Pipeline
 from stablematerials.model import STARTER, Model
@@ -39,9 +39,11 @@ def test_smoke_takes_every_stage_to_a_material(smoke, cli):
     assert finished(smoke) == list(STAGES[1:])
     assert "consistency: step 10 of 10" in (smoke.parent / "stderr.txt").read_text()
     for sampler, parts in (("lcm", {"unet_lcm", "refiner_lcm"}), ("ddim", {"unet", "refiner"})):
-        options = ["--model", smoke / "model", "--sampler", sampler, "--steps", 4, "--size", 256, "--json"]
+        options = ["--model", smoke / "model", "--sampler", sampler, "--steps", 4, "--size", 256, "--seed", 1, "--json"]
         folder = type(smoke)(json.loads(cli("generate", "red clay", *options).stdout)["folder"])
-        assert maps_of(folder).shape == (1, 9, 256, 256) and maps_of(folder).std((2, 3)).min() > 0
+        maps = maps_of(folder)
+        # By map, since a gentle normal's Z rounds to 1 everywhere.
+        assert maps.shape == (1, 9, 256, 256) and all(maps[:, part].std((2, 3)).any() for part in CHANNELS.values())
         assert parts <= set(record_of(folder)["model"]["weights"])
 
 
