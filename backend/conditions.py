@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from open_clip import SimpleTokenizer
 from PIL import Image
 from torch import Tensor
 
 from .images import centre_square
 from .layout import CONFIG, PROCESSOR
 from .model import Model
-from .networks.clip import ProcessorConfig, TextConfig, TextTower, VisionConfig, VisionTower
+from .networks.clip import ProcessorConfig, TextConfig, TextTower, VisionConfig, VisionTower, make_tokenizer
 from .protocol import Request
 from .stage import Stage
 
@@ -56,8 +56,8 @@ class Embedder:
         self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
 
     @cached_property
-    def tokenizer(self) -> SimpleTokenizer:
-        return SimpleTokenizer(context_length=self.model.config("text_encoder", TextConfig).max_position_embeddings)
+    def tokenizer(self) -> Any:
+        return make_tokenizer(self.model.config("text_encoder", TextConfig).max_position_embeddings)
 
     @cached_property
     def processor(self) -> ProcessorConfig:

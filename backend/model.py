@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,10 +18,11 @@ from . import home
 from .config import Config, Unsupported
 from .errors import is_out_of_memory
 from .layout import CONFIG, SAMPLING, SCHEDULER, weights_file
-from .networks.tuning import Network
-from .networks.weights import assign
+from .networks.tuning import Network, Placement
+from .networks.weights import assign, converted
 from .protocol import MAX_GUIDANCE, MAX_STEPS, STEP_PRESETS, BadInput, quote
 from .sampling import Schedule
+from .vetting import vet
 
 STARTER = Path(__file__).with_name("starter")
 Settings = TypeVar("Settings", bound=Config)
@@ -61,6 +62,8 @@ class Model:
             raise BadInput(f"The model {text} {problem}.", f"Run `{self._download}`, or choose the model starter.")
         else:
             raise BadInput(f"There is no model {quote(text)}.", "Choose starter, published, a folder or a hub id.")
+        if self.folder != STARTER:  # An installer may have put the starter there as links.
+            vet(self.folder, self.name, self.repair)
         self._fingerprints: dict[str, str] = {}
 
     @property
@@ -85,19 +88,23 @@ class Model:
             raise BadInput(f"The model {self.name} has no network for DDIM.", remedy)
 
     def read(self, file: str, kind: type[Settings]) -> Settings:
-        with self._blaming(file):
+        with self._blaming(file, RecursionError):
             return kind.from_json(self._options(file))
 
     def config(self, part: str, kind: type[Settings]) -> Settings:
         return self.read(f"{part}/{CONFIG}", kind)
 
-    def load(self, part: str, build: Callable[[Settings], Network], kind: type[Settings]) -> Network:
-        """A network on the CPU whose weights are mapped from its file, as stored."""
-        config = self.config(part, kind)
-        with self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError), torch.device("meta"):
+    def load(
+        self, part: str, build: Callable[[Settings], Network], kind: type[Settings], place: Placement | None = None
+    ) -> Network:
+        """A network whose weights are mapped from its file, as stored, unless `place` converts them."""
+        config, file = self.config(part, kind), self.folder / weights_file(part)
+        with self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError), torch.device("meta"):
             network = build(config)
         with self._blaming(weights_file(part)):
-            assign(network, load_file(self.folder / weights_file(part)))
+            assign(network, load_file(file))
+            if place and not (place.is_plain and all(each.dtype == place.dtype for each in network.parameters())):
+                assign(network, converted(file, list(network.state_dict()), partial(place, network, copy=True)))
         return network
 
     def fingerprint(self, part: str) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .errors import is_out_of_memory
 from .fields import Field
 from .protocol import Size, Tile
-from .tiling import wraps
+from .tiling import runs, wraps
 
 # In latent cells. Of the overlap, the rim of each patch is discarded, and the rest is cross-faded.
 OVERLAP, RIM = 8, 2
@@ -46,11 +46,7 @@ class Axis:
         return weights / totals[positions % length]
 
     def runs(self, index: int, scale: int) -> Iterator[tuple[slice, slice]]:
-        """The unbroken stretches of a patch: where each lies on the torus, and where in the patch."""
-        span, length = self.span(index, scale), self.length * scale
-        for origin in range(span.start // length * length, span.stop, length):
-            start, stop = max(span.start, origin), min(span.stop, origin + length)
-            yield slice(start - origin, stop - origin), slice(start - span.start, stop - span.start)
+        return runs(self.span(index, scale), self.length * scale)
 
 
 class Patches:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,13 @@ from torch import Tensor
 from .fields import Field
 
 SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"compress_level": 1},
-    ".jpg": {"quality": 95, "subsampling": 0},  # Subsampling would blur packed channels into each other.
-    ".webp": {"lossless": True, "method": 1, "quality": 20},  # Lossy WebP always subsamples.
+    ".png": {"format": "PNG", "compress_level": 1},
+    ".jpg": {
+        "format": "JPEG",
+        "quality": 95,
+        "subsampling": 0,
+    },  # Subsampling would blur packed channels into each other.
+    ".webp": {"format": "WEBP", "lossless": True, "method": 1, "quality": 20},  # Lossy WebP always subsamples.
 }
 
 
@@ -39,5 +44,10 @@ def to_images(
 
 
 def save_images(images: Mapping[str, Image.Image], folder: Path) -> None:
+    def save(file: str) -> None:
+        # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills during the last block.
+        images[file].save(encoded := BytesIO(), **SAVE_OPTIONS[Path(file).suffix])
+        (folder / file).write_bytes(encoded.getbuffer())
+
     with ThreadPoolExecutor() as pool:  # Pillow compresses outside the interpreter lock.
-        list(pool.map(lambda file: images[file].save(folder / file, **SAVE_OPTIONS[Path(file).suffix]), images))
+        list(pool.map(save, images))

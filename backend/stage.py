@@ -10,7 +10,7 @@ from torch import Tensor
 from .devices import NAMES
 from .graphs import Graphs
 from .model import Model
-from .networks.tuning import Network, tune
+from .networks.tuning import Network, Placement, tune
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ class Stage(Generic[Network]):
     def load(self) -> Network:
         if self.network is None:
             self.model.fingerprint(self.part)  # Now, so that it describes the weights in use should the file change.
-            self.network = tune(self.model.load(self.part, self.build, self.config_type), self.device, self.dtypes[0])
+            place = Placement(self.device, self.dtypes[0])
+            self.network = tune(self.model.load(self.part, self.build, self.config_type, place), place)
             self.graphs = Graphs(self.device) if self.graphed else None
         return self.network
 

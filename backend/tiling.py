@@ -1,5 +1,6 @@
 """Operations on a torus. Tensors are (B, C, H, W), and `tile` names the axes that wrap."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -51,16 +52,28 @@ class _Wrap(torch.autograd.Function):
 
 
 def _wrapped(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
-    batch, channels, height, width = x.shape
-    shape = batch, channels, top + height + bottom, left + width + right
-    padded = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_layout(x.device))
-    rows = slice(top, top + height)
-    padded[..., rows, left : left + width] = x
-    padded[..., rows, :left] = x[..., width - left :]
-    padded[..., rows, left + width :] = x[..., :right]
-    padded[..., :top, :] = padded[..., height : height + top, :]
-    padded[..., top + height :, :] = padded[..., top : top + bottom, :]
-    return padded
+    return window(x, range(-top, x.shape[2] + bottom), left, right, "xy")
+
+
+def window(x: Tensor, rows: range, left: int, right: int, tile: Tile) -> Tensor:
+    """A copy of those rows, with margins at their ends. Past an edge it wraps, or is zero."""
+    (batch, channels, height, width), (wrap_y, wrap_x) = x.shape, wraps(tile)
+    shape = batch, channels, len(rows), left + width + right
+    result = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_layout(x.device))
+    inner = result[..., left : left + width]
+    for source, target in runs(rows, height):
+        inner[:, :, target] = x[:, :, source] if wrap_y or rows[target.start] == source.start else 0
+    for source, target in runs(range(-left, width + right), width):
+        if target.start != left:
+            result[..., target] = inner[..., source] if wrap_x else 0
+    return result
+
+
+def runs(span: range, length: int) -> Iterator[tuple[slice, slice]]:
+    """The unbroken stretches of a span: where each lies on a circle of that length, and where in the span."""
+    for origin in range(span.start // length * length, span.stop, length):
+        start, stop = max(span.start, origin), min(span.stop, origin + length)
+        yield slice(start - origin, stop - origin), slice(start - span.start, stop - span.start)
 
 
 def slope(height: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from stablematerials.networks.autoencoder import AutoencoderConfig
 from stablematerials.networks.clip import ProcessorConfig, TextConfig, VisionConfig
 from stablematerials.networks.unet import UNetConfig
 from stablematerials.sampling import Schedule
-from torch import Tensor, nn
+from torch import nn
 
 from .storage import write_json, write_tensors
 
@@ -35,18 +35,7 @@ def write_config(file: Path, config: Config, **more: Any) -> None:
 
 def write_part(folder: Path, part: str, network: nn.Module, config: Config, **more: Any) -> None:
     write_config(folder / part / CONFIG, config, **more)
-    write_tensors(folder / weights_file(part), published_tensors(network), {})
-
-
-def published_tensors(network: nn.Module) -> dict[str, Tensor]:
-    """The inverse of `weights.assign`."""
-    state, tensors = network.state_dict(), dict[str, Tensor]()
-    if not (sources := getattr(network, "sources", None)):
-        return state
-    for name, group in sources.items():
-        tensor = state[name].T if name in getattr(network, "TRANSPOSED", ()) else state[name]
-        tensors |= {source: piece.clone() for source, piece in zip(group, tensor.chunk(len(group)), strict=True)}
-    return tensors
+    write_tensors(folder / weights_file(part), network.state_dict(), {})
 
 
 def frozen(model: Model, part: str, build: Callable[[Any], Network], kind: type[Config]) -> Network:

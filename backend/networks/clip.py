@@ -1,17 +1,25 @@
-"""CLIP's two towers: open_clip's networks, filled from files in the layout of transformers."""
+"""CLIP's two towers, and open_clip's tokenizer."""
 
-from collections.abc import Mapping
+import sys
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from typing import Any, ClassVar, Literal
 
 import torch
-from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Config, Unsupported
+from .layers import attend, to_tokens
 
-# Our tensor name, and the published tensors that are concatenated to make it.
-Sources = Mapping[str, list[str]]
+
+def make_tokenizer(context_length: int) -> Any:
+    """Imported past open_clip's `__init__`, which loads torchvision and timm and takes longer than torch itself."""
+    if not (package := find_spec("open_clip")):
+        raise ModuleNotFoundError("No module named 'open_clip'", name="open_clip")
+    sys.modules.setdefault(f"{__name__}_parts", module_from_spec(package))
+    return import_module(f"{__name__}_parts.tokenizer").SimpleTokenizer(context_length=context_length)
 
 
 @dataclass(frozen=True)
@@ -32,16 +40,6 @@ class TowerConfig(Config):
     def __post_init__(self) -> None:
         if not self.num_attention_heads or self.hidden_size % self.num_attention_heads:
             raise Unsupported("num_attention_heads", self.num_attention_heads)
-
-    def for_open_clip(self) -> dict[str, Any]:
-        return {
-            "width": self.hidden_size,
-            "layers": self.num_hidden_layers,
-            "heads": self.num_attention_heads,
-            "mlp_ratio": self.intermediate_size / self.hidden_size,
-            "output_dim": self.projection_dim,
-            "act_layer": QuickGELU if self.hidden_act == "quick_gelu" else nn.GELU,
-        }
 
 
 @dataclass(frozen=True)
@@ -86,61 +84,91 @@ class ProcessorConfig(Config):
         return self.size["shortest_edge"]
 
 
-class TextTower(TextTransformer):
-    TRANSPOSED = ("text_projection",)
+class Layer(nn.Module):
+    def __init__(self, config: TowerConfig) -> None:
+        super().__init__()
+        width, inner = config.hidden_size, config.intermediate_size
+        self.heads, self.is_quick = config.num_attention_heads, config.hidden_act == "quick_gelu"
+        self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.self_attn = nn.ModuleDict({f"{name}_proj": nn.Linear(width, width) for name in ("q", "k", "v", "out")})
+        self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, inner), "fc2": nn.Linear(inner, width)})
 
+    def forward(self, x: Tensor, causal: bool) -> Tensor:
+        *projections, out = self.self_attn.values()
+        x = x + out(attend(self.layer_norm1(x), projections, self.heads, causal))
+        h = self.mlp["fc1"](self.layer_norm2(x))
+        return x + self.mlp["fc2"](h * (1.702 * h).sigmoid() if self.is_quick else F.gelu(h))
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: TowerConfig) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
+
+    def forward(self, x: Tensor, causal: bool) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, causal)
+        return x
+
+
+class TextTower(nn.Module):
     def __init__(self, config: TextConfig) -> None:
-        super().__init__(config.max_position_embeddings, config.vocab_size, **config.for_open_clip())
-        with torch.device("cpu"):  # The mask is in no file, so it must be real even when the weights are not yet.
-            self.attn_mask = self.build_causal_mask()
-        self.sources: Sources = {
-            "token_embedding.weight": ["text_model.embeddings.token_embedding.weight"],
-            "positional_embedding": ["text_model.embeddings.position_embedding.weight"],
-            **_block_sources("text_model", config.num_hidden_layers),
-            **_layer_sources("ln_final", "text_model.final_layer_norm"),
-            "text_projection": ["text_projection.weight"],
-        }
+        super().__init__()
+        width = config.hidden_size
+        model = self.text_model = _group(encoder=Encoder(config), final_layer_norm=nn.LayerNorm(width))
+        model.embeddings = _group(
+            token_embedding=_table(config.vocab_size, width, 0.02),
+            position_embedding=_table(config.max_position_embeddings, width, 0.01),
+        )
+        self.text_projection = nn.Linear(width, config.projection_dim, bias=False)
+
+    @property
+    def words(self) -> nn.Embedding:
+        return self.text_model.embeddings.token_embedding
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self(tokens).float()
+        model, tables = self.text_model, self.text_model.embeddings
+        x = model.encoder(self.words(tokens) + tables.position_embedding.weight[: tokens.shape[1]], True)
+        at_end = x[torch.arange(len(x), device=x.device), tokens.argmax(1)]  # The end token has the highest number.
+        return self.text_projection(model.final_layer_norm(at_end)).float()
 
 
-class VisionTower(VisionTransformer):
-    TRANSPOSED = ("proj",)
-
+class VisionTower(nn.Module):
     def __init__(self, config: VisionConfig) -> None:
-        super().__init__(config.image_size, config.patch_size, **config.for_open_clip())
-        self.sources: Sources = {
-            "class_embedding": ["vision_model.embeddings.class_embedding"],
-            "conv1.weight": ["vision_model.embeddings.patch_embedding.weight"],
-            "positional_embedding": ["vision_model.embeddings.position_embedding.weight"],
-            **_layer_sources("ln_pre", "vision_model.pre_layrnorm"),
-            **_block_sources("vision_model", config.num_hidden_layers),
-            **_layer_sources("ln_post", "vision_model.post_layernorm"),
-            "proj": ["visual_projection.weight"],
-        }
+        super().__init__()
+        width, patch = config.hidden_size, config.patch_size
+        model = self.vision_model = _group(
+            pre_layrnorm=nn.LayerNorm(width), encoder=Encoder(config), post_layernorm=nn.LayerNorm(width)
+        )
+        model.embeddings = _group(
+            class_embedding=nn.Parameter(_spread(width**-0.5, width)),
+            patch_embedding=nn.Conv2d(3, width, patch, patch, bias=False),
+            position_embedding=_table((config.image_size // patch) ** 2 + 1, width, width**-0.5),
+        )
+        self.visual_projection = nn.Linear(width, config.projection_dim, bias=False)
 
     def embed(self, pixels: Tensor) -> Tensor:
-        return self(pixels.to(self.conv1.weight.dtype)).float()
+        model, tables = self.vision_model, self.vision_model.embeddings
+        patches = to_tokens(tables.patch_embedding(pixels.to(tables.class_embedding.dtype)))
+        x = (
+            torch.cat([tables.class_embedding.expand(len(pixels), 1, -1), patches], 1)
+            + tables.position_embedding.weight
+        )
+        return self.visual_projection(model.post_layernorm(model.encoder(model.pre_layrnorm(x), False)[:, 0])).float()
 
 
-def _layer_sources(ours: str, published: str) -> Sources:
-    return {f"{ours}.{kind}": [f"{published}.{kind}"] for kind in ("weight", "bias")}
+def _group(**members: nn.Module | nn.Parameter) -> Any:
+    """A level in the published tensor names."""
+    group = nn.Module()
+    for name, member in members.items():
+        setattr(group, name, member)
+    return group
 
 
-def _block_sources(tower: str, layers: int) -> Sources:
-    names = {
-        "ln_1": "layer_norm1",
-        "attn.out_proj": "self_attn.out_proj",
-        "ln_2": "layer_norm2",
-        "mlp.c_fc": "mlp.fc1",
-        "mlp.c_proj": "mlp.fc2",
-    }
-    sources: dict[str, list[str]] = {}
-    for index in range(layers):
-        ours, published = f"transformer.resblocks.{index}", f"{tower}.encoder.layers.{index}"
-        for our_layer, published_layer in names.items():
-            sources |= _layer_sources(f"{ours}.{our_layer}", f"{published}.{published_layer}")
-        for kind in ("weight", "bias"):
-            sources[f"{ours}.attn.in_proj_{kind}"] = [f"{published}.self_attn.{part}_proj.{kind}" for part in "qkv"]
-    return sources
+def _spread(deviation: float, *shape: int) -> Tensor:
+    """Uniform, because drawing from a normal on the meta device imports torch's whole compiler."""
+    return torch.empty(shape).uniform_(-(3**0.5) * deviation, 3**0.5 * deviation)
+
+
+def _table(rows: int, width: int, deviation: float) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(_spread(deviation, rows, width), freeze=False)

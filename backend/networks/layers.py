@@ -1,5 +1,7 @@
 """Layers that the UNet and the autoencoder share."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -58,8 +60,12 @@ class Attention(nn.Module):
         self.to_out = nn.Sequential(nn.Linear(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = (to(x).unflatten(2, (self.heads, -1)).transpose(1, 2) for to in (self.to_q, self.to_k, self.to_v))
-        return self.to_out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        return self.to_out(attend(x, (self.to_q, self.to_k, self.to_v), self.heads))
+
+
+def attend(x: Tensor, projections: Sequence[nn.Module], heads: int, causal: bool = False) -> Tensor:
+    q, k, v = (to(x).unflatten(2, (heads, -1)).transpose(1, 2) for to in projections)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
 
 
 def to_tokens(x: Tensor) -> Tensor:

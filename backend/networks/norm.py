@@ -7,7 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Statistics = dict[str, tuple[Tensor, Tensor]]  # By layer: each group's variance and mean.
+from .layers import to_tokens
+
+Statistics = dict[str, tuple[Tensor, Tensor]]  # By layer: each channel's scale and shift.
+# Values per picture from which torch's own kernel is avoided. A GPU's leaves channels-last, and gives each group
+# a single block of threads. A CPU's takes E[x²] - E[x]² in fp32, which fails on large, nearly flat maps.
+LARGE, LARGE_ON_CPU = 2**22, 2**18
+CACHED = 2**19
 
 
 class TunedGroupNorm(nn.Module):
@@ -18,28 +24,38 @@ class TunedGroupNorm(nn.Module):
         self.shared: Statistics | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.shared is not None:
-            return self._fixed(x, self.shared)
-        return F.group_norm(self._centred(x) if x.is_cpu else x, self.groups, self.weight, self.bias, self.eps)
+        if self.shared is None and x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE):
+            return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
+        known = {} if self.shared is None else self.shared
+        if self.name not in known:
+            known[self.name] = self._scale_and_shift(x)
+        scale, shift = known[self.name]
+        return torch.addcmul(shift, x, scale)
 
-    def _fixed(self, x: Tensor, shared: Statistics) -> Tensor:
-        if self.name not in shared:
-            shared[self.name] = torch.var_mean(x.reshape(self.groups, -1).float(), 1, correction=0)
-        variance, mean = (value.repeat_interleave(x.shape[1] // self.groups) for value in shared[self.name])
-        scale = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul((self.bias - mean * scale).to(x)[:, None, None], x, scale.to(x)[:, None, None])
+    def _scale_and_shift(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        variances, means = (each.unflatten(1, (self.groups, -1)) for each in _channel_moments(x))
+        between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
+        variance = variances.mean(2, keepdim=True) + between
+        scale = self.weight.view(self.groups, -1) * (variance + self.eps).rsqrt()
+        shift = self.bias.view(self.groups, -1) - mean * scale
+        return scale.to(x).view(len(x), -1, 1, 1), shift.to(x).view(len(x), -1, 1, 1)
 
-    def _centred(self, x: Tensor) -> Tensor:
-        """With channels last, torch's CPU kernel takes E[x²] - E[x]² in fp32, which fails on large, nearly flat maps.
 
-        Subtracting a rough mean first changes nothing but the rounding.
-        """
-        step = 1 + min(x.shape[2:]) // 24
-        sample = x[..., ::step, ::step].reshape(len(x), self.groups, -1)
-        mean = sample.mean(2, keepdim=True)
-        if (mean.abs() > 2 * (sample - mean).abs().mean(2, keepdim=True)).any():
-            return x - mean.repeat_interleave(x.shape[1] // self.groups, 1)[..., None]
-        return x
+def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's variance and mean, as (B, C) in fp32."""
+    if not x.is_cpu:
+        deviation, mean = torch.std_mean(x, (2, 3), correction=0)  # The variance itself may not fit in fp16.
+        return deviation.float().square(), mean.float()
+    # A CPU's own `std_mean` is not vectorised. Sums are, and around a rough mean they lose no precision.
+    pixels = to_tokens(x)
+    rough = pixels[:, :: 1 + pixels.shape[1] // 251].float().mean(1)
+    sums, squares = torch.zeros(2, *rough.shape)
+    for piece in pixels.split(max(1, CACHED // rough.numel()), 1):
+        offsets = piece - rough[:, None]
+        sums += offsets.sum(1)
+        squares += offsets.square_().sum(1)
+    offset = sums / pixels.shape[1]
+    return squares / pixels.shape[1] - offset.square(), rough + offset
 
 
 class SharedNorms:

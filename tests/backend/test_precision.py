@@ -5,7 +5,7 @@ from PIL import Image
 from stablematerials import BadInput, Pipeline, devices
 from stablematerials.conditions import Embedder
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
-from stablematerials.networks.tuning import tune
+from stablematerials.networks.tuning import Placement, tune
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.stage import is_sound
 
@@ -88,8 +88,8 @@ def test_the_precisions_for_each_device(monkeypatch, device, hardware, precision
 def test_the_networks_never_read_values_or_leave_their_device(pipeline):
     """CUDA graphs need both. The meta device has no values, and refuses to mix with tensors on the CPU."""
     meta = torch.device("meta")
-    unet = tune(pipeline.model.load("unet_lcm", UNet, UNetConfig), meta, FP16)
-    vae = tune(pipeline.model.load("vae", Autoencoder, AutoencoderConfig), meta, FP16)
+    unet = tune(pipeline.model.load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
+    vae = tune(pipeline.model.load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16))
     latent, one, prompt = (torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)])
     channels = vae.decode(unet(latent, one, prompt, one, "xy"), "xy")
     assert (channels.device, channels.dtype, channels.shape) == (meta, FP32, (2, 9, 64, 64))
@@ -108,7 +108,9 @@ def test_group_norm_stays_exact_on_a_large_flat_map():
     x = torch.randn(1, 8, 512, 512, generator=torch.manual_seed(0)) * 0.02 + torch.linspace(9.5, 10.5, 8).view(8, 1, 1)
     norm = torch.nn.Sequential(torch.nn.GroupNorm(2, 8))
     exact = torch.nn.functional.group_norm(x.double(), 2)
-    assert (tune(norm, CPU, FP32)(x.contiguous(memory_format=torch.channels_last)) - exact).abs().max() < 1e-3
+    assert (
+        tune(norm, Placement(CPU, FP32))(x.contiguous(memory_format=torch.channels_last)) - exact
+    ).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize(("capability", "chosen"), [((6, 1), "cpu"), ((7, 5), "cuda:0"), ((12, 1), "cuda:0")])

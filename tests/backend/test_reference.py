@@ -15,7 +15,7 @@ from stablematerials import Pipeline
 from stablematerials.model import STARTER, Model
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.clip import TextConfig, TextTower, VisionConfig, VisionTower
-from stablematerials.networks.tuning import tune
+from stablematerials.networks.tuning import Placement, tune
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.networks.weights import assign
 from stablematerials.sampling import SAMPLERS, Schedule, seeded_noise
@@ -51,7 +51,7 @@ def circular(network):
 def both_forms(folder, part, build, kind):
     """As training uses it, and as inference does."""
     return Model(folder).load(part, build, kind).float(), tune(
-        Model(folder).load(part, build, kind), CPU, torch.float32
+        Model(folder).load(part, build, kind), Placement(CPU, torch.float32)
     )
 
 

@@ -84,8 +84,8 @@ class TowersTask(Task):
         self.count, self.tokenizer = run.recipe[stage].micro_batch, SimpleTokenizer(context_length=20)
         self.composer = Composer(Path(run.inputs.materials[0]), run.recipe["data"].seed)
         self.text, self.vision = TextTower(TEXT), VisionTower(VISION)
-        self.text.token_embedding.weight.requires_grad_(False).copy_(load_file(run.folder / WORDS)["table"])
-        self.text.token_embedding.register_forward_hook(blur_words)
+        self.text.words.weight.requires_grad_(False).copy_(load_file(run.folder / WORDS)["table"])
+        self.text.words.register_forward_hook(blur_words)
         self.thumbnails = [
             (self.composer.design(sample.name), F.interpolate(tile[None], THUMBNAIL, mode="bicubic", antialias=True)[0])
             for store in (run.materials, run.textures)
@@ -132,7 +132,7 @@ class TowersTask(Task):
         return picture.clamp(0, 1), design_code(design, self._colour(design) * gain)
 
     def save(self, folder: Path) -> None:
-        table = self.text.token_embedding.weight
+        table = self.text.words.weight
         table.copy_(drawn_in(table.cpu(), known_tokens(self.composer)))
         write_part(folder, "text_encoder", self.text, TEXT)
         write_part(folder, "vision_encoder", self.vision, VISION)
