@@ -1,5 +1,6 @@
 """The last resort: any exception as one line with a remedy."""
 
+from . import disk
 from .protocol import Failure
 
 # torch raises a plain RuntimeError when a CPU or an Apple GPU runs out. 1455 is Windows' full paging file.
@@ -24,5 +25,7 @@ def explain(error: Exception) -> Failure:
         return Failure(
             "Memory ran out.", "Close other programs, make fewer or smaller materials, or change the device."
         )
+    if isinstance(error, OSError) and error.errno in disk.FULL + disk.FORBIDDEN:
+        return disk.failure(f"Cannot use {error.filename or 'the disk'}", error, "choose another")
     problem = f"Unexpected {type(error).__name__}: {str(error)[:300].rstrip('.')}."
     return Failure(problem, "Please report it, with the output of `stablematerials doctor`.")

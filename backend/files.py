@@ -1,6 +1,5 @@
 """Writing a material folder. It appears whole or not at all, and never replaces another."""
 
-import itertools
 import json
 import shutil
 import time
@@ -14,11 +13,13 @@ from PIL import Image
 from safetensors.torch import save
 from torch import Tensor
 
+from . import disk
 from .library import LATENT, RECORD
 from .pixels import save_images
-from .protocol import BadInput, Failure
+from .protocol import BadInput
 
 DRAFT, ABANDONED_SECONDS = ".partial-", 24 * 3600
+ELSEWHERE = "choose another output folder"
 
 
 def check_writable(parent: Path) -> None:
@@ -30,7 +31,7 @@ def check_writable(parent: Path) -> None:
                     if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                         shutil.rmtree(draft)
     except OSError as error:
-        raise BadInput(f"Cannot write to {parent} ({error.strerror}).", "Choose another output folder.") from error
+        raise BadInput(f"Cannot write to {parent} ({error.strerror}).", disk.remedy(error, ELSEWHERE)) from error
 
 
 def add_recipe(latent: Tensor, record: Mapping[str, Any], folder: Path) -> None:
@@ -46,10 +47,9 @@ def write_folder(
         with _draft(parent) as draft:
             save_images(images, draft)
             finish(draft)
-            return _publish(draft, name)
+            return disk.publish(draft, parent / name)
     except OSError as error:
-        problem = f"The material could not be written to {parent} ({error.strerror or error})."
-        raise Failure(problem, "Free some space, or choose another output folder.") from error
+        raise disk.failure(f"The material could not be written to {parent}", error, ELSEWHERE) from error
 
 
 @contextmanager
@@ -60,17 +60,3 @@ def _draft(parent: Path) -> Iterator[Path]:
         yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _publish(draft: Path, name: str) -> Path:
-    names = (draft.with_name(name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-    folder, deadline = next(names), time.monotonic() + 2
-    while True:
-        while folder.exists():
-            folder = next(names)
-        try:
-            return draft.rename(folder)
-        except OSError:  # Another process took the name just now, or a virus scanner holds one of the files.
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
