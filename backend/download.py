@@ -6,23 +6,27 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import httpx2
 from filelock import FileLock, Timeout
 from huggingface_hub import HfApi, constants, hf_hub_url
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
-from huggingface_hub.file_download import http_get
-from huggingface_hub.hf_api import RepoSibling
-from huggingface_hub.utils import build_hf_headers
-from tqdm import tqdm
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    OfflineModeIsEnabled,
+    RepositoryNotFoundError,
+)
+from huggingface_hub.hf_api import ModelInfo, RepoSibling
 
-from . import home
+from . import disk, home
 from .layout import CONFIG, PARTS, PROCESSOR, REFINERS, SAMPLING, SCHEDULER, UNETS, weights_file
 from .protocol import BadInput, Failure, Progress, one_line, quote
+from .transfer import NotTheHub, fetch, ticking
 
 OPTIONAL = (SAMPLING, "LICENSE", "LICENSE.md")
+PARTIAL = ".partial"
 RESUME = "Check the connection and download again: it continues where it stopped."
 
 
@@ -48,9 +52,7 @@ class RemoteFile:
     def partial(self, folder: Path) -> Path:
         """Named by content too, so that bytes of one revision never continue those of another."""
         return (
-            folder
-            / ".partial"
-            / f"{self.name.replace('/', '-')}.{hashlib.sha256(self.digest.encode()).hexdigest()[:16]}"
+            folder / PARTIAL / f"{self.name.replace('/', '-')}.{hashlib.sha256(self.digest.encode()).hexdigest()[:16]}"
         )
 
 
@@ -68,12 +70,12 @@ class Offer:
         return f"{self.repository}: {size / 1e9:.2f} GB, licence {self.licence} (terms at {page})."
 
 
-def offer(model: str = "published", ddim: bool = False) -> Offer:
+def offer(model: str = "published", ddim: bool = False, progress: Progress = lambda stage, fraction: None) -> Offer:
     repository = home.hub_repository(model)
     if repository is None:
         raise BadInput(f"{quote(model)} is not a model on the hub.", "Give published, or a hub id such as owner/name.")
     with _hub_errors(repository):
-        info = HfApi().model_info(repository, files_metadata=True, timeout=constants.DEFAULT_REQUEST_TIMEOUT)
+        info = ticking(lambda: _listing(repository), lambda: progress("Asking the hub", 0))
     listed = {file.rfilename: file for file in info.siblings or []}
     ddim = ddim or (home.download_folder(repository) / weights_file(UNETS["ddim"])).exists()
     parts = [part for part in PARTS if ddim or part not in (UNETS["ddim"], REFINERS["ddim"])]
@@ -86,65 +88,73 @@ def offer(model: str = "published", ddim: bool = False) -> Offer:
     return Offer(repository, info.sha or "main", licence, files)
 
 
+def _listing(repository: str) -> ModelInfo:
+    try:
+        return HfApi().model_info(repository, files_metadata=True, timeout=constants.DEFAULT_REQUEST_TIMEOUT)
+    except HFValidationError as error:
+        raise BadInput(f"{repository} cannot be a model on the hub.", "Check the name.") from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise NotTheHub from error
+
+
 def download(offer: Offer, progress: Progress) -> Path:
     """Fetch what is missing or damaged. The model in use stays as it is until every new file has passed its check."""
     folder = home.download_folder(offer.repository)
     with _hub_errors(offer.repository):
-        (folder / ".partial").mkdir(parents=True, exist_ok=True)
+        (folder / PARTIAL).mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", blocking=False):
             progress("Checking", 0)
-            wanted = [file for file in offer.files if not file.matches(folder / file.name)]
+            wanted = ticking(
+                lambda: [file for file in offer.files if not file.matches(folder / file.name)],
+                lambda: progress("Checking", 0),
+            )
             total = sum(file.size for file in wanted)
             _check_space(folder, total - sum(_size(file.partial(folder)) for file in wanted))
             done = 0
+
+            def report(stage: str, size: int) -> None:
+                progress(stage, (done + size) / max(1, total))
+
             for file in wanted:
-                _fetch(offer, file, folder, lambda size, done=done: progress("Downloading", (done + size) / total))  # type: ignore[misc]
+                _fetch(offer, file, folder, report)
                 done += file.size
             _install(offer, wanted, folder)
     return folder
 
 
 def _install(offer: Offer, fetched: list[RemoteFile], folder: Path) -> None:
-    path = folder / home.DOWNLOAD_RECORD
-    record = json.dumps(
-        {"repository": offer.repository, "revision": offer.revision, "licence": offer.licence}, indent=2
-    )
-    try:
-        for file in fetched:
-            (folder / file.name).parent.mkdir(exist_ok=True)
+    """The record says that the folder is whole, so it is set aside for as long as two revisions are mixed."""
+    path, new, old = folder / home.DOWNLOAD_RECORD, folder / PARTIAL / "new.json", folder / PARTIAL / "old.json"
+    facts = {"repository": offer.repository, "revision": offer.revision, "licence": offer.licence}
+    new.write_text(json.dumps(facts, indent=2))
+    disk.flush_tree(folder / PARTIAL)
+    if set_aside := bool(fetched) and path.exists() and path.read_bytes() != new.read_bytes():
+        path.replace(old)
+        disk.flush(folder)
+    for file in fetched:
+        (folder / file.name).parent.mkdir(exist_ok=True)
+        try:
             file.partial(folder).replace(folder / file.name)
-            if file is not fetched[-1] and path.exists() and path.read_text() != record:
-                path.unlink()  # For now the folder mixes two revisions.
-    except PermissionError as error:  # Windows cannot replace a file that is mapped.
-        raise Failure("The model's files are in use.", "Close what uses the model, and download again.") from error
-    path.write_text(record)
+        except PermissionError as error:  # Windows cannot replace a file that is mapped.
+            if set_aside and file is fetched[0]:
+                old.replace(path)
+            raise Failure("The model's files are in use.", "Close what uses the model, and download again.") from error
+    disk.flush_tree(folder)
+    new.replace(path)
+    disk.flush(folder)
+    old.unlink(missing_ok=True)
     finished = {file.partial(folder).stem for file in offer.files}
-    for leftover in (folder / ".partial").iterdir():
+    for leftover in (folder / PARTIAL).iterdir():
         if leftover.stem in finished:
             leftover.unlink()
 
 
-class _Reporter(tqdm):
-    """The hub reports progress to a tqdm bar. This one draws nothing and passes the count on."""
-
-    def __init__(self, report: Callable[[int], None], initial: int = 0, **_: object) -> None:
-        super().__init__(disable=True, initial=initial)
-        self.report = report
-
-    def update(self, n: float | None = 1) -> None:
-        self.n += n or 0
-        self.report(int(self.n))
-
-
-def _fetch(offer: Offer, file: RemoteFile, folder: Path, report: Callable[[int], None]) -> None:
-    # `hf_hub_download` discards a partial file when its process ends, and these are gigabytes.
+def _fetch(offer: Offer, file: RemoteFile, folder: Path, progress: Callable[[str, int], None]) -> None:
     path, url = file.partial(folder), hf_hub_url(offer.repository, file.name, revision=offer.revision)
     if _size(path) > file.size:
         path.unlink()
     with path.open("ab") as output:
-        reporter = partial(_Reporter, report)
-        headers = build_hf_headers()
-        http_get(url, output, resume_size=_size(path), headers=headers, expected_size=file.size, tqdm_class=reporter)  # type: ignore[arg-type]
+        fetch(url, output, file.size, progress)
     if not file.matches(path):
         path.unlink()
         raise Failure(f"{file.name} arrived damaged, and was discarded.", "Download again.")
@@ -157,7 +167,7 @@ def _size(path: Path) -> int:
 def _check_space(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         problem = f"The download needs {needed / 1e9:.1f} GB more, and {folder} has {free / 1e9:.1f} GB free."
-        raise Failure(problem, "Free some space, or set STABLEMATERIALS_HOME to a folder on another disk.")
+        raise Failure(problem, f"Free some space, or {disk.MOVE_DATA}.")
 
 
 @contextmanager
@@ -176,6 +186,6 @@ def _hub_errors(repository: str) -> Iterator[None]:
     except OfflineModeIsEnabled as error:
         raise Failure("The hub is switched off by HF_HUB_OFFLINE.", "Unset it and download again.") from error
     except httpx2.HTTPError as error:
-        raise Failure(f"The connection to the hub failed ({error or type(error).__name__}).", RESUME) from error
+        raise Failure(f"The connection to the hub failed ({str(error) or type(error).__name__}).", RESUME) from error
     except OSError as error:
-        raise Failure(f"The download stopped ({error}).", "Check the disk, then download again.") from error
+        raise disk.failure(f"The download could not be written to {home.models_folder()}", error) from error

@@ -27,6 +27,10 @@ def materials_folder() -> Path:
     return data_folder() / "materials"
 
 
+def models_folder() -> Path:
+    return data_folder() / "models"
+
+
 def hub_repository(model: str) -> str | None:
     """The hub repository that a model name stands for, if it has the form of one."""
     if model == "published":
@@ -35,7 +39,7 @@ def hub_repository(model: str) -> str | None:
 
 
 def download_folder(repository: str) -> Path:
-    return data_folder() / "models" / repository.replace("/", "--")
+    return models_folder() / repository.replace("/", "--")
 
 
 def is_downloaded(repository: str) -> bool:

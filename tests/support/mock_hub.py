@@ -3,9 +3,8 @@
 import hashlib
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-REVISION = "1" * 40
 
 
 class MockHub:
@@ -15,12 +14,11 @@ class MockHub:
             path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
         }
         self.files["pipeline.py"] = b"raise SystemExit('remote code ran')"
+        self.revision = "1" * 40
         self.fetched = []  # (file, first byte) of each request.
         self.status = None  # Answer everything with this.
         self.refused = None  # Answer 403 for this file.
-        self.corrupt = None  # Send this file with a wrong byte.
-        self.stall = None  # Send 60% of this file, set `stalled`, and wait.
-        self.cut = None  # Send half of this file once, and hang up.
+        self.faults = {}  # By file, or "listing": what `deliver` does to each of the next requests for it.
         self.stalled, self.closing = threading.Event(), threading.Event()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (Handler,), {"hub": self}))
         self.url = f"http://127.0.0.1:{self.server.server_port}"
@@ -34,6 +32,9 @@ class MockHub:
         self.server.shutdown()
         self.server.server_close()
 
+    def next_fault(self, name):
+        return self.faults[name].pop(0) if self.faults.get(name) else None
+
     def listing(self):
         siblings = []
         for name, data in self.files.items():
@@ -46,13 +47,13 @@ class MockHub:
                 lfs = {"sha256": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
                 entry |= {"lfs": lfs, "blobId": "0" * 40}
             siblings.append(entry)
-        return {"id": self.repository, "sha": REVISION, "cardData": {"license": "openrail"}, "siblings": siblings}
+        return {"id": self.repository, "sha": self.revision, "cardData": {"license": "openrail"}, "siblings": siblings}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.hub, self.path.partition("?")[0]
-        name = path.removeprefix(f"/{hub.repository}/resolve/{REVISION}/")
+        name = path.removeprefix(f"/{hub.repository}/resolve/{hub.revision}/")
         name = name.removeprefix(f"/datasets/{hub.repository}/resolve/main/")
         if hub.status or name == hub.refused:
             self.answer(hub.status or 403, b"{}")
@@ -62,10 +63,10 @@ class Handler(BaseHTTPRequestHandler):
             ]
             self.answer(200, json.dumps(tree).encode())
         elif self.command == "HEAD":
-            facts = {"Content-Length": len(hub.files[name]), "ETag": '"0"', "X-Repo-Commit": REVISION}
+            facts = {"Content-Length": len(hub.files[name]), "ETag": '"0"', "X-Repo-Commit": hub.revision}
             self.answer(200, b"", facts)
         elif path == f"/api/models/{hub.repository}":
-            self.answer(200, json.dumps(hub.listing()).encode())
+            self.deliver(200, json.dumps(hub.listing()).encode(), {}, hub.next_fault("listing"))
         elif name in hub.files and name.endswith(".safetensors"):  # The hub hands large files over to a CDN.
             self.answer(302, b"", {"Location": f"{hub.url}/cdn/{name}"})
         elif name.removeprefix("/cdn/") in hub.files:
@@ -76,26 +77,44 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def send_file(self, name):
-        hub, data = self.hub, self.hub.files[name]
+        data, fault = self.hub.files[name], self.hub.next_fault(name)
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
-        hub.fetched.append((name, start))
-        if name == hub.corrupt:
-            data = data[:-1] + bytes([data[-1] ^ 1])
-        share = 0.6 if name == hub.stall else 0.5 if name == hub.cut else 1
-        headers = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
-        self.answer(206 if start else 200, data[start:], headers, share)
-        if name == hub.cut:
-            hub.cut = None
-        if name == hub.stall:
-            hub.stalled.set()
-            hub.closing.wait(60)
+        self.hub.fetched.append((name, start))
+        if start and fault != "no range":
+            self.deliver(206, data[start:], {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}, fault)
+        else:
+            self.deliver(200, data, {}, fault)
+
+    def deliver(self, status, body, headers, fault):
+        match fault:
+            case int():
+                self.answer(fault, b"{}")
+            case dict():
+                self.answer(429, b"{}", fault)
+            case "wrong byte":
+                self.answer(status, body[:-1] + bytes([body[-1] ^ 1]), headers)
+            case "sign-in page":
+                self.answer(200, b"<html>Welcome to the hotel</html>", {"Content-Type": "text/html"})
+            case "too long":
+                self.answer(status, body * 2, {**headers, "Content-Length": None})
+            case "cut" | "stall":
+                self.answer(status, body, headers, share=0.5)
+            case "hang up" | "silence":
+                pass
+            case _:
+                self.answer(status, body, headers)
+        if fault in ("stall", "silence"):
+            self.hub.stalled.set()
+            self.hub.closing.wait(60)
 
     def answer(self, status, body, headers=None, share=1):
         self.send_response(status)
         for header, value in {"Content-Length": len(body), **(headers or {})}.items():
-            self.send_header(header, value)
+            if value is not None:
+                self.send_header(header, value)
         self.end_headers()
-        self.wfile.write(body[: int(len(body) * share)])
+        with suppress(ConnectionError):
+            self.wfile.write(body[: int(len(body) * share)])
 
     def log_message(self, *_):
         pass
