@@ -7,10 +7,14 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from .protocol import quote
 
+# Far beyond any real model. These cost time or memory before the weights could show that they are wrong.
+LIMITS = {"layers_per_block": 16, "num_hidden_layers": 128, "max_position_embeddings": 4096, "image_size": 2048}
+MAX_INTEGER = 2**53
+
 
 class Unsupported(ValueError):
     def __init__(self, option: str, value: object) -> None:
-        super().__init__(f"sets {option} to {quote(value)}, which is not implemented")
+        super().__init__(f"sets {option[:80]} to {quote(value)}, which is not implemented")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Config:
         kinds = {field.name: field.type for field in fields(cls)}
         for option, value in options.items():
             if option in kinds:
-                supported = _is_a(value, kinds[option])
+                supported = _is_a(value, kinds[option], LIMITS.get(option, MAX_INTEGER))
             elif option in cls.FIXED:
                 supported = value == cls.FIXED[option]
             else:
@@ -37,14 +41,14 @@ class Config:
         return cls(**{option: value for option, value in options.items() if option in kinds})
 
 
-def _is_a(value: Any, kind: Any) -> bool:
+def _is_a(value: Any, kind: Any, limit: int) -> bool:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal:
-        return value in arguments
+        return any(type(value) is type(argument) and value == argument for argument in arguments)
     if origin is UnionType:
-        return any(_is_a(value, argument) for argument in arguments)
+        return any(_is_a(value, argument, limit) for argument in arguments)
     if origin is list:
-        return isinstance(value, list) and bool(value) and all(_is_a(item, arguments[0]) for item in value)
+        return isinstance(value, list) and bool(value) and all(_is_a(item, arguments[0], limit) for item in value)
     if kind is int:
-        return type(value) is int and value >= 0
-    return type(value) is kind or (kind is float and type(value) is int)
+        return type(value) is int and 0 <= value <= limit
+    return type(value) is kind or (kind is float and type(value) is int and abs(value) <= limit)

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import os
+import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .protocol import MAPS, MATERIAL_FORMAT, MAX_MESSAGE_BYTES, BadInput, Request
+from .protocol import MAPS, MATERIAL_FORMAT, MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES, BadInput, Request, one_line
 
 RECORD, LATENT = "material.json", "latent.safetensors"
 PREVIEW, PROMPT_IMAGE, MASK = "preview.png", "prompt.png", "mask.png"
+MAX_FILE_BYTES = 2**30  # Twice the largest map, at 16 bits and uncompressed.
+RESTORE = "Restore it, or generate it again."
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,19 @@ class Recipe:
     @classmethod
     def parse(cls, text: str) -> "Recipe":
         try:
-            record = json.loads(text)
+            record = json.loads(text[:MAX_MESSAGE_BYTES])
             if record["format"] > MATERIAL_FORMAT:
                 raise BadInput("This material comes from a newer StableMaterials.", "Update it here.")
-            model = record["model"]
-            return cls(text, Request.from_json(record["request"]), str(model["name"]), dict(model["weights"]))
+            name, weights = record["model"]["name"], dict(record["model"]["weights"])
+            if not all(isinstance(value, str) for value in (name, *weights, *weights.values())):
+                raise TypeError
+            return cls(text, Request.from_json(record["request"]), one_line(name[:200]), weights)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise BadInput("This material's recipe is damaged.", "Generate the material again.") from error
 
     @property
     def title(self) -> str:
-        return " ".join((self.request.text or self.request.source or "").split()) or "From image"
+        return " ".join(one_line(self.request.text or self.request.source or "").split()) or "From image"
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,7 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
-        with _inside(path, RECORD).open("rb") as file:
-            recipe = Recipe.parse(file.read(MAX_MESSAGE_BYTES).decode(errors="replace"))
+        recipe = Recipe.parse(_start(_inside(path, RECORD), MAX_MESSAGE_BYTES).decode(errors="replace"))
         names: Any = json.loads(recipe.text).get("maps")
         if not isinstance(names, dict):
             raise BadInput(f"The material in {path} lists no maps.", "Generate it again.")
@@ -74,9 +78,26 @@ class Folder:
 
 def _inside(folder: Path, name: str) -> Path:
     file = folder / name
-    if "\0" in name or Path(name).name != name or not file.is_file() or file.resolve().parent != folder.resolve():
-        raise BadInput(f"The material in {folder} has no file {name[:100]}.", "Restore it, or generate it again.")
+    exists = Path(name).name == name and os.path.isfile(file)  # noqa: PTH113 (pathlib's raises on a long name)
+    if not exists or file.resolve().parent != folder.resolve():
+        raise BadInput(f"The material in {folder} has no file {name[:100]}.", RESTORE)
+    if file.stat().st_size > MAX_FILE_BYTES or _png_pixels(file) > MAX_IMAGE_PIXELS:
+        raise BadInput(f"{file} is too large to be part of a material.", RESTORE)
     return file
+
+
+def _png_pixels(file: Path) -> int:
+    """Blender would decode any number of them."""
+    kind, width, height = struct.unpack(">4s12xII", _start(file, 24).ljust(24))
+    return width * height if kind == b"\x89PNG" else 0
+
+
+def _start(file: Path, size: int) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(size)
+    except OSError as error:
+        raise BadInput(f"{file} cannot be read ({error.strerror}).", "Check its permissions and its disk.") from error
 
 
 def history(parent: Path) -> list[Path]:
