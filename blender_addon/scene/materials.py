@@ -1,6 +1,7 @@
 """From a material folder to a Blender material that needs nothing outside its .blend file."""
 
 import math
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,24 @@ def recipe(material: bpy.types.Material) -> Recipe:
     if not is_generated(material):
         raise BadInput("This material was not made by StableMaterials.", "Choose one that was.")
     return Recipe.parse(material[RECIPE])
+
+
+def prompt_picture(material: bpy.types.Material) -> bpy.types.Image | None:
+    """Nothing shows this picture, so a stranger's file could point it at one of the user's and nobody would notice."""
+    picture = material.get(PROMPT_IMAGE)
+    if not isinstance(picture, bpy.types.Image):
+        return None
+    if not _is_the_files_own(picture):
+        problem = f"The picture that {material.name} was made from is not in this file's folder: {picture.filepath}."
+        raise BadInput(problem, "If that is the right picture, use File > External Data > Pack Resources.")
+    return picture
+
+
+def _is_the_files_own(image: bpy.types.Image) -> bool:
+    """Packed, or below the .blend file's folder, where Blender's Unpack puts it."""
+    path, beside = (Path(bpy.path.abspath(each, library=image.library)) for each in (image.filepath, "//"))
+    is_beside = beside.is_absolute() and Path(os.path.realpath(path)).is_relative_to(beside.resolve())
+    return image.source == "FILE" and bool(image.packed_file or is_beside)
 
 
 def obtain(
@@ -105,7 +124,7 @@ def own_maps(material: bpy.types.Material) -> dict[str, bpy.types.Image]:
 
 
 def _is_own_map(node: bpy.types.Node, material: bpy.types.Material) -> bool:
-    return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material[FOLDER_KEY]
+    return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material.get(FOLDER_KEY, "")
 
 
 def mark_as_asset(material: bpy.types.Material) -> None:
@@ -115,7 +134,8 @@ def mark_as_asset(material: bpy.types.Material) -> None:
     words = [word for word in re.findall(r"[^\W\d_]+", made.request.text.lower()) if word not in NOT_TAGS]
     for tag in [*words[:12], "StableMaterials", "PBR"]:
         material.asset_data.tags.new(_shorten(tag, 60), skip_if_exists=True)
-    if isinstance(picture := material.get(PREVIEW), bpy.types.Image):  # Blender's own preview render can hang headless.
+    picture = material.get(PREVIEW)  # Blender's own preview render can hang headless.
+    if isinstance(picture, bpy.types.Image) and _is_the_files_own(picture):
         pixels = np.empty(len(picture.pixels), np.float32)
         picture.pixels.foreach_get(pixels)
         preview = material.preview_ensure()

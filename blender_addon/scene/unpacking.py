@@ -7,7 +7,7 @@ import bpy
 import numpy as np
 
 from .. import home
-from ..library import PROMPT_IMAGE, RECORD, Folder
+from ..library import MAX_FILE_BYTES, PROMPT_IMAGE, RECORD, Folder
 from ..protocol import MAPS, BadInput
 from . import materials
 from .paths import absolute
@@ -22,14 +22,14 @@ def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Pat
         raise BadInput(f"{source.name} no longer has its {missing[0]} map.", "Apply it again from the history.")
     name = "".join(letter for letter in str(source.get(materials.FOLDER_NAME)) if letter.isalnum() or letter in "_-")
     original = home.materials_folder() / name
-    if all(map(materials.is_pristine, maps.values())) and _key(original) == source[materials.FOLDER_KEY]:
+    if all(map(materials.is_pristine, maps.values())) and _key(original) == str(source[materials.FOLDER_KEY]):
         return original
-    (folder := scratch / (name or "material")).mkdir()
+    (folder := scratch / (name if 0 < len(name.encode()) < 256 else "material")).mkdir()
     record["maps"] = {kind: kind for kind in MAPS}
     (folder / RECORD).write_text(json.dumps(record))
     for kind, file in record["maps"].items():
         _write(maps[kind], folder / file)
-    if isinstance(picture := source.get(materials.PROMPT_IMAGE), bpy.types.Image):
+    if picture := materials.prompt_picture(source):
         _write(picture, folder / PROMPT_IMAGE)
     return folder
 
@@ -51,8 +51,7 @@ def _write(image: bpy.types.Image, file: Path) -> None:
         return
     if image.is_dirty:
         image.pack()  # As saving a packed image does.
-    try:
-        unpacked = Path(bpy.path.abspath(image.filepath, library=image.library))
-        file.write_bytes(image.packed_file.data if image.packed_file else unpacked.read_bytes())
-    except FileNotFoundError as error:
-        raise BadInput(f"The file of the image {image.name} is missing.", "Use Find Missing Files.") from error
+    unpacked = Path(bpy.path.abspath(image.filepath, library=image.library))
+    if not image.packed_file and not (unpacked.is_file() and unpacked.stat().st_size <= MAX_FILE_BYTES):
+        raise BadInput(f"The file of the image {image.name} is missing, or is no picture.", "Use Find Missing Files.")
+    file.write_bytes(image.packed_file.data if image.packed_file else unpacked.read_bytes())

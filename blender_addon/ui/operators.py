@@ -18,6 +18,7 @@ from .settings import SIZES, prompt_image, request_options
 
 FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 NOTHING_SELECTED = "Select objects, or faces in Edit Mode, and click a thumbnail."
+KEPT = "The material is in the History."
 
 
 def active_material(context: Any) -> bpy.types.Material | None:
@@ -55,7 +56,7 @@ def queue_generation(context: Any, options: dict[str, Any], tile_size: float, pr
                 if applied.material:
                     push_undo()
                 yield applied
-            problems += applied.skipped[:3]
+            problems += applied.skipped[:3] + [KEPT] * bool(applied.skipped and not applied.material)
         _note_arrival(material, *problems)
 
     current.submit(current.making, generation_job(options, receive))
@@ -150,12 +151,12 @@ class ReuseRecipe(OnMaterial, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         material, settings = context.object.active_material, context.scene.stablematerials
-        request, image = materials.recipe(material).request, material.get(materials.PROMPT_IMAGE)
+        request, image = materials.recipe(material).request, materials.prompt_picture(material)
         settings.prompt, settings.negative, settings.tile = request.text, request.negative, request.tile or "xy"
         settings.seed, settings.image_weight = request.seed or 0, request.image_weight
         settings.guidance = request.guidance or settings.guidance
         settings.steps = str(request.steps if request.steps in STEP_PRESETS else 0)
-        settings.image = image if isinstance(image, bpy.types.Image) else settings.image
+        settings.image = image or settings.image
         settings.use_image = bool(request.image)
 
 
