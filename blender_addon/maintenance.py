@@ -7,7 +7,7 @@ from pathlib import Path
 import bpy
 
 from . import home, session
-from .engine.client import Event, Worker
+from .client import Event, Worker
 from .engine.environment import State
 from .engine.hardware import device_name
 from .engine.installer import ONLINE_REMEDY, Installer, UvFailed
@@ -45,8 +45,12 @@ def remove_job(models: bool = False) -> Job:
         stop_worker()
         installer(job).remove()
         if models and (folder := home.download_folder(home.PUBLISHED_REPOSITORY)).exists():
-            (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
-            shutil.rmtree(folder)
+            try:
+                (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+            except OSError as error:
+                problem = f"The model could not be removed ({error})."
+                raise Failure(problem, f"Close other Blenders, and delete {folder}") from error
         job.outcome = "The engine has been removed. Your materials are untouched."
 
     return Job("Removing", work)
@@ -90,7 +94,7 @@ def engine_python() -> Callable[[Job], Path]:
         if environment.state() is State.STALE:
             stop_worker()
             try:
-                installer(job).install()
+                installer(job).update()
             except UvFailed as error:
                 remedy = "Press Update in its panel, or run `blender --online-mode --command stablematerials setup`."
                 raise Failure("The engine needs an update that has to be downloaded.", remedy) from error

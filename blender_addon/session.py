@@ -7,7 +7,7 @@ from pathlib import Path
 import bpy
 
 from . import home, library
-from .engine.client import Worker
+from .client import Worker
 from .engine.environment import Bundle, Environment
 from .engine.processes import scrubbed
 from .jobs import Job, Lane

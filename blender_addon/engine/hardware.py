@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from platform import mac_ver
 
+from ..client import spawn
 from ..protocol import Failure
-from .processes import spawn
 
 PYPI = "pypi"  # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
 BUILDS = ("auto", "nvidia", "cpu")
@@ -32,8 +32,12 @@ def check_system() -> None:
 
 def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:
     """The first card, as its driver reports it."""
-    command = ["nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
+    # Given a bare name, Windows looks in the current folder, which may be that of a stranger's .blend file.
+    name = "nvidia-smi.exe" if sys.platform == "win32" else "nvidia-smi"
+    places = [Path(folder, name) for folder in os.get_exec_path(variables)]
+    programs = [place for place in places if place.is_absolute() and os.access(place, os.X_OK)]
     try:
+        command: list[str | Path] = [programs[0], "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
         process = spawn(command, variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         capability, driver = process.communicate(timeout=20)[0].decode().splitlines()[0].split(",")
         return Nvidia(float(capability), int(driver.split(".")[0]))

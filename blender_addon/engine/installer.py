@@ -13,14 +13,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .. import disk
+from ..client import POLL_SECONDS, Worker, spawn
 from ..protocol import Cancelled, Failure, Progress
-from .client import POLL_SECONDS, Worker
-from .environment import Environment
+from .environment import Environment, State
 from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
-from .processes import spawn
 
 OWN_PYTHON = "3.13"
+TETHER = Path(__file__).with_name("tether.py")
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
+# In uv's messages: no space and no quota on Linux and macOS, and Windows' two codes for no space.
+DISK_FULL = re.compile(r"\(os error (%s)\)" % ("39|112" if sys.platform == "win32" else "|".join(map(str, disk.FULL))))
 
 
 class UvFailed(Failure):
@@ -39,41 +42,15 @@ class Installer:
 
     def install(self, repair: bool = False) -> str:
         """Returns a sentence on the outcome."""
-        environment, previous = self.environment, self.environment.record()
-        offline_bundle = environment.bundle.facts.get("offline")
-        if not (self.online or offline_bundle or (previous and not repair)):
-            raise Failure("Set-up needs to download PyTorch, and Blender's online access is off.", ONLINE_REMEDY)
-        self.progress("Checking this machine", 0)
-        check_system()
-        if offline_bundle:
-            if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
-                problem = f"This offline bundle is for Python {offline_bundle['python']}, and Blender has {ours}."
-                raise Failure(problem, f"Install the bundle for Python {ours}.")
-            sources = [offline_bundle["torch"]]
-        elif not self.online:
-            sources = [previous["torch"]]
-        else:
-            sources = torch_sources(sys.platform, find_nvidia(self.variables), self.build)
+        sources = self._sources(repair)
         with self._exclusive():
-            if repair or not previous:
-                self._check_space(sources[0])
-            if repair:
-                self._delete()
-            try:
-                self._unpack_uv()
-                # Whatever happens from here on, the record must not say that the old version is whole.
-                if environment.marker.exists():
-                    environment.marker.write_text(json.dumps({**previous, "bundle": None}))
-                if not environment.has_python():
-                    self._create_venv()
-                source = self._install_packages(sources)
-                device = self.self_test("starter")
-                record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
-                environment.marker.write_text(json.dumps(record))
-            except OSError as error:
-                raise Failure(f"Set-up stopped ({error}).", "Check the disk, and run set-up again.") from error
-        fallback = " PyTorch's own index failed, so this is its general build." if source != sources[0] else ""
-        return f"Set-up is complete, and uses the {device_name(device)}.{fallback}"
+            return self._build(sources, repair)
+
+    def update(self) -> None:
+        """For a job that needs the engine. If another Blender is at it already, that one's work will do."""
+        with self._exclusive(wait=True):
+            if self.environment.state() is not State.READY:
+                self._build(self._sources(repair=False), repair=False)
 
     def remove(self) -> None:
         if self.environment.root.exists():
@@ -125,6 +102,44 @@ class Installer:
     def _uv_path(self) -> Path:
         return self.environment.root / self.environment.bundle.facts["uv"]
 
+    def _sources(self, repair: bool) -> list[str]:
+        """Where to take torch from, best first."""
+        offline_bundle, previous = self.environment.bundle.facts.get("offline"), self.environment.record()
+        if not (self.online or offline_bundle or (previous and not repair)):
+            raise Failure("Set-up needs to download PyTorch, and Blender's online access is off.", ONLINE_REMEDY)
+        self.progress("Checking this machine", 0)
+        check_system()
+        if offline_bundle:
+            if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
+                problem = f"This offline bundle is for Python {offline_bundle['python']}, and Blender has {ours}."
+                raise Failure(problem, f"Install the bundle for Python {ours}.")
+            return [offline_bundle["torch"]]
+        if not self.online:
+            return [previous["torch"]]
+        return torch_sources(sys.platform, find_nvidia(self.variables), self.build)
+
+    def _build(self, sources: list[str], repair: bool) -> str:
+        environment, previous = self.environment, self.environment.record()
+        if repair or previous.get("torch") != sources[0]:
+            self._check_space(sources[0])
+        if repair:
+            self._delete()
+        self._unpack_uv()
+        # Whatever happens from here on, the record must not say that the old version is whole.
+        if environment.marker.exists():
+            disk.write_whole(environment.marker, json.dumps({**previous, "bundle": None}))
+        # uv takes a package for installed even if it was killed halfway through. Its cache makes starting over cheap.
+        if not previous.get("bundle") or not environment.has_python():
+            self._create_venv()
+        source = self._install_packages(sources)
+        self.progress("Writing to disk", 0.9)
+        disk.flush_tree(environment.root)  # Or a power cut could leave the record beside empty files.
+        device = self.self_test("starter")
+        record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
+        disk.write_whole(environment.marker, json.dumps(record))
+        fallback = " PyTorch's own index failed, so this is its general build." if source != sources[0] else ""
+        return f"Set-up is complete, and uses the {device_name(device)}.{fallback}"
+
     def _unpack_uv(self) -> None:
         """Blender drops the run bit when it installs a zip, and its own folder may be read-only."""
         self.environment.root.mkdir(exist_ok=True)
@@ -147,13 +162,13 @@ class Installer:
     def _install_packages(self, sources: list[str]) -> str:
         self.progress("Finding packages", 0.05)
         source, *fallbacks = sources
-        if not self._torch_note.exists() or self._torch_note.read_text() != source:
-            self._check_space(source)
         try:
             self._uv(self.install_command(source))
         except UvFailed as failure:
             if failure.resolved or not fallbacks:  # A download that broke off is resumed, not swapped for a larger one.
                 raise
+            if self.environment.record().get("torch") != fallbacks[0]:
+                self._check_space(fallbacks[0])
             return self._install_packages(fallbacks)
         self._torch_note.write_text(source)
         return source
@@ -170,10 +185,12 @@ class Installer:
             "NO_COLOR": "1",
             **({} if self.online else {"UV_OFFLINE": "1"}),
         }
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         meter, said = DownloadMeter(), []
         with (
-            spawn([self._uv_path, *arguments], variables, cwd=root, **streams) as process,
+            spawn(
+                [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments], variables, cwd=root, **streams
+            ) as process,
             self.log.open("ab", buffering=0) as log,
         ):
             try:
@@ -183,8 +200,11 @@ class Installer:
                     if arguments[0] == "pip" and meter.read(said[-1]):
                         self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
             except BaseException:
-                process.kill()
+                process.stdin.close()  # type: ignore[union-attr]
                 raise
+        if process.returncode and any(map(DISK_FULL.search, said)):
+            problem = f"Set-up filled the disk that {root.parent} is on."
+            raise Failure(problem, f"Free some space and run set-up again, or {disk.MOVE_DATA}.")
         if process.returncode:
             reason = next((line for line in reversed(said) if line and not line.startswith("hint")), "no message")
             remedy = "Check the connection and run set-up again: it resumes." if self.online else ONLINE_REMEDY
@@ -215,7 +235,7 @@ class Installer:
         needed, free = gigabytes_needed(sys.platform, source), shutil.disk_usage(root.parent).free
         if free + fetched < needed * 1e9:
             problem = f"Set-up needs about {needed} GB, and {root.parent} has {free / 1e9:.1f} GB free."
-            raise Failure(problem, "Free some space, or set STABLEMATERIALS_HOME to a folder on another disk.")
+            raise Failure(problem, f"Free some space, or {disk.MOVE_DATA}.")
 
     def _delete(self) -> None:
         self.progress("Removing the engine", 0)
@@ -229,28 +249,21 @@ class Installer:
             ) from error
 
     @contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _exclusive(self, wait: bool = False) -> Iterator[None]:
         """A lock that the system releases if Blender is killed."""
-        path = self.environment.root.with_name("setup.lock")
+        folder = self.environment.root.parent
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = path.open("ab")
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / "setup.lock").open("ab") as lock:
+                while not disk.try_lock(lock):
+                    if not wait:
+                        raise Failure("Another Blender is setting up StableMaterials.", "Wait for it to finish.")
+                    self.progress("Waiting for another Blender", 0)
+                    if self.cancelled.wait(POLL_SECONDS):
+                        raise Cancelled
+                yield
         except OSError as error:
-            remedy = "Set STABLEMATERIALS_HOME to a folder that you may write to."
-            raise Failure(f"Cannot write to {path.parent} ({error.strerror}).", remedy) from error
-        with lock:
-            try:
-                if sys.platform == "win32":
-                    import msvcrt
-
-                    msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
-                else:
-                    import fcntl
-
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                raise Failure("Another Blender is setting up StableMaterials.", "Wait for it to finish.") from error
-            yield
+            raise disk.failure(f"Set-up could not write to {folder}", error) from error
 
 
 class DownloadMeter:

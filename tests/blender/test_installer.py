@@ -7,14 +7,18 @@ import shutil
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
 
+import bpy
 import pytest
-from blender_helpers import PACKAGE
+from blender_helpers import PACKAGE, other_blender, wait_for
+from disk_faults import flushed_before_renaming, full_disk, read_only
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="elsewhere the NVIDIA build is not on the package index"
@@ -22,7 +26,7 @@ pytestmark = pytest.mark.skipif(
 
 WORKER = """
 import json, sys, torch
-print(json.dumps({"event": "ready", "protocol": 1}), flush=True)
+print(json.dumps({"event": "ready", "protocol": 1, "version": "1.0"}), flush=True)
 for line in sys.stdin:
     id = json.loads(line)["id"]
     print(json.dumps({"event": "device", "id": id, "device": torch.DEVICE}))
@@ -32,6 +36,16 @@ for line in sys.stdin:
 
 def module(name):
     return importlib.import_module(f"{PACKAGE}.engine.{name}")
+
+
+def is_running(program):
+    return str(program) in map(program_of, Path("/proc").glob("[0-9]*"))
+
+
+def program_of(process):
+    with suppress(OSError):
+        return str((process / "exe").readlink())
+    return None
 
 
 def wheel(folder, name, version, files, requires=""):
@@ -89,6 +103,12 @@ class Machine:
 
         return module("installer").Installer(environment, variables, progress, threading.Event(), online, "nvidia")
 
+    def stall(self):
+        """Hold back the download of torch. Returns the events of its beginning and of its release."""
+        begun, released = threading.Event(), threading.Event()
+        self.on_request = lambda path: path.endswith(".whl") and (begun.set(), released.wait(60))
+        return begun, released
+
     @property
     def state(self):
         return self.installer().environment.state().name
@@ -134,6 +154,7 @@ def test_cancelling_and_resuming(machine, addon):
     machine.on_request = lambda path: path.endswith(".whl") and (installer.cancelled.set(), gate.wait(30))
     with pytest.raises(addon.protocol.Cancelled):
         installer.install()
+    assert not is_running(installer._uv_path)
     gate.set()
     assert machine.state == "UNFINISHED"
     machine.installer().install()
@@ -206,9 +227,96 @@ def test_nothing_starts_without_online_access_or_disk_space(machine, api, monkey
     assert (machine.state, machine.requests) == ("MISSING", [])
 
 
-def test_two_blenders_do_not_set_up_at_once(machine, api):
-    with machine.installer()._exclusive(), pytest.raises(api.Failure, match="Another Blender"):
+def test_the_disk_is_checked_once(machine, monkeypatch):
+    asked, usage = [], shutil.disk_usage
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: asked.append(path) or usage(path))
+    machine.installer().install()
+    assert len(asked) == 1
+
+
+def test_a_read_only_folder_and_a_disk_that_fills(machine, api):
+    installer = machine.installer()
+    with read_only(installer.log.parent), pytest.raises(api.Failure, match="Make the folder writable"):
+        installer.install()
+    with full_disk(2**20), pytest.raises(api.Failure, match="Free some space"):
+        installer.install()
+    real = (machine.bundle / "uv").rename(machine.root / "uv")
+    said = "failed to write to file `torch.bin`: No space left on device (os error 28)"  # As uv does on a full tmpfs.
+    (machine.bundle / "uv").write_text(f"#!/bin/sh\necho '{said}'\nexit 1\n")
+    with pytest.raises(api.Failure, match=r"filled the disk.*Free some space"):
+        installer.install()
+    assert machine.state == "UNFINISHED"
+    real.replace(machine.bundle / "uv")
+    installer.install()
+    assert machine.state == "READY"
+
+
+def test_the_marker_follows_the_packages_onto_the_disk(machine):
+    with flushed_before_renaming() as before:
         machine.installer().install()
+    marker, torch = machine.installer().environment.marker, machine.installed("torch.bin")
+    assert {path.stat().st_ino for path in (marker, torch, torch.parent)} <= before[marker]
+
+
+def test_a_package_that_a_kill_left_incomplete_is_installed_again(machine):
+    machine.installer().install()
+    machine.installer().environment.marker.unlink()
+    machine.installed("torch.py").unlink()
+    machine.requests.clear()
+    assert "device 2.0" in machine.installer().install()
+    assert not any(path.endswith(".whl") for path in machine.requests)
+
+
+def test_a_second_blender_is_refused_until_the_first_is_killed(machine, api):
+    script = """
+        addon = enable()
+        session, environment = addon.session.current(), addon.engine.environment
+        session.environment = environment.Environment(Path(sys.argv[1]), environment.Bundle(Path(sys.argv[2])))
+        session.variables = json.loads(sys.argv[3])
+        bpy.context.preferences.system.use_online_access = True
+        addon.api.setup(torch="nvidia")
+    """
+    installer, (begun, released) = machine.installer(), machine.stall()
+    arguments = installer.environment.root, machine.bundle, json.dumps(installer.variables)
+    with other_blender(script, *arguments, seconds=None) as first:
+        assert begun.wait(120)
+        for action in (installer.install, installer.remove):
+            with pytest.raises(api.Failure, match="Another Blender"):
+                action()
+        assert is_running(installer._uv_path)
+        first.kill()
+    wait_for(lambda: not is_running(installer._uv_path), 20)
+    released.set()
+    assert machine.state == "UNFINISHED"
+    installer.install()
+    assert machine.state == "READY"
+
+
+def test_a_job_waits_for_the_update_that_another_has_begun(machine):
+    machine.installer().install()
+    machine.ship("second", torch="3.0.1")
+    begun, released = machine.stall()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(machine.installer().install)
+        assert begun.wait(60)
+        second = pool.submit(machine.installer(online=False).update)
+        wait_for(lambda: second.done() or "Waiting for another Blender" in machine.stages)
+        released.set()
+    assert "device 3.0.1" in first.result() and second.result() is None and machine.stages.count("Testing") == 2
+
+
+def test_disabling_the_add_on_ends_its_set_up(machine, addon):
+    installer, session, (begun, released) = machine.installer(), addon.session.current(), machine.stall()
+    job = addon.jobs.Job("Setting up", lambda job: replace(installer, cancelled=job.cancelled).install())
+    session.submit(session.setup, job)
+    addon.session.tick()
+    assert begun.wait(60)
+    bpy.ops.preferences.addon_disable(module=PACKAGE)
+    bpy.ops.preferences.addon_enable(module=PACKAGE)
+    job.thread.join(30)
+    assert not job.thread.is_alive() and not job.failure and machine.state == "UNFINISHED"
+    released.set()
+    assert "device 2.0" in installer.install()
 
 
 def test_generating_before_set_up_says_how(machine, api):
@@ -241,11 +349,13 @@ def test_the_commands_for_each_machine(machine, platform, card, build, backends)
     assert [dict(pairwise(command)).get("--torch-backend") for command in commands] == backends
 
 
-def test_the_card_is_read_from_its_driver(api, tmp_path):
+def test_the_card_is_read_from_its_driver(api, tmp_path, monkeypatch):
     hardware, variables = module("hardware"), {"PATH": str(tmp_path)}
     assert hardware.find_nvidia(variables) is None
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '12.0, 572.16'\necho '6.1, 572.16'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.chdir(tmp_path)  # As beside a stranger's .blend file.
+    assert hardware.find_nvidia({"PATH": "."}) is None
     card = hardware.find_nvidia(variables)
     assert card == hardware.Nvidia(12.0, 572)
     with pytest.raises(api.Failure, match="Update the driver"):

@@ -9,6 +9,7 @@ from pathlib import Path
 import bpy
 import pytest
 from blender_helpers import PACKAGE, add, other_blender, render, wait_for
+from mock_hub import MockHub
 
 ENDLESS = {"count": 64, "steps": 50, "sample_size": 512}
 
@@ -93,13 +94,54 @@ def test_a_crash_is_reported_and_the_next_job_works(panel):
     assert plane.active_material.name == "after 1"
 
 
-def test_opening_another_file_during_a_job(panel):
-    add()
-    panel.generate("orphan")
-    bpy.ops.wm.read_homefile(use_empty=True)
-    plane = add()
+@pytest.mark.parametrize("moment", ["waiting", "running", "packing"])
+def test_opening_a_file_during_a_job(panel, tmp_path, moment):
+    name = add().name
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "same names.blend"))
+    job = panel.generate(moment, steps=1)
+    if moment != "waiting":
+        panel.pump(lambda: job.thread if moment == "running" else bpy.data.images)
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "same names.blend"))
+    assert bpy.app.timers.is_registered(panel.module.tick)
     panel.pump()
-    assert not plane.material_slots and not bpy.data.materials and panel.session.history[0].name.startswith("orphan")
+    assert not bpy.data.objects[name].material_slots and not bpy.data.materials
+    assert panel.session.history[0].name.startswith(moment) and "in the History" in panel.session.message
+    bpy.ops.stablematerials.apply(folder=str(panel.session.history[0]))
+    assert bpy.data.objects[name].active_material.name.startswith(moment)
+
+
+def test_two_blenders_make_the_same_materials_in_one_folder(api, addon, tmp_path):
+    script = """
+        api = enable().api
+        api.generate("warm", sample_size=64, steps=1)
+        print("ready", flush=True)
+        api.generate("twin", sample_size=64, steps=1, seed=1, count=4, out=sys.argv[1])
+    """
+    api.generate("warm", sample_size=64, steps=1)
+    with other_blender(script, tmp_path, seconds=None) as other:
+        assert "ready\n" in other.stdout
+        api.generate("twin", sample_size=64, steps=1, seed=1, count=4, out=tmp_path)
+        other.communicate(timeout=120)
+    made = {folder.name: addon.library.Folder.read(folder) for folder in tmp_path.iterdir()}
+    assert other.returncode == 0 and set(made) == {f"twin_{n}{twin}" for n in range(1, 5) for twin in ("", "-2")}
+    assert all(folder.is_untouched for folder in made.values())
+
+
+def test_a_download_that_is_refused_or_stalls(panel, addon, tmp_path, monkeypatch):
+    monkeypatch.setattr(bpy.context.preferences.system, "use_online_access", True)
+    session, weights = panel.session, "vae/diffusion_pytorch_model.safetensors"
+    with MockHub(Path(__file__).parents[2] / "backend/starter") as hub:
+        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "STABLEMATERIALS_HOME": str(tmp_path)}
+        monkeypatch.setattr(session, "variables", session.variables | variables)
+        hub.faults[weights] = [401, "stall"]
+        session.submit(session.setup, addon.maintenance.download_job())
+        panel.pump()
+        assert session.failed and "HF_TOKEN" in session.message
+        session.submit(session.setup, addon.maintenance.download_job())
+        panel.pump(hub.stalled.is_set)
+        bpy.ops.stablematerials.cancel()
+        panel.pump()
+        assert hub.stalled.is_set() and not session.message and not list(tmp_path.rglob("download.json"))
 
 
 def test_a_render_ends_a_worker_on_a_gpu_but_not_one_on_the_cpu(panel):
@@ -135,6 +177,7 @@ def test_disabling_the_add_on_in_a_job_leaves_no_timer_and_no_worker():
         assert process.wait(30) == 0
     finally:
         bpy.ops.preferences.addon_enable(module=PACKAGE)
+    assert sys.modules[PACKAGE].api.generate("again", sample_size=64, steps=1, seed=1).name == "again 1"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
