@@ -17,8 +17,8 @@ from pathlib import Path
 from backend.protocol import VERSION
 
 ROOT = Path(__file__).parent
-WHEELS = ROOT / "wheels"
-SHARED_MODULES = ("protocol.py", "home.py", "arguments.py", "library.py")
+BACKEND, WHEELS = ROOT / "backend", ROOT / "wheels"
+SHARED_MODULES = ("protocol", "home", "arguments", "library", "names", "client", "disk", "batch/*")
 BLENDER_PYTHONS = {"3.11": "Blender 4.2 to 5.0", "3.13": "Blender 5.1 and later"}
 GPU_LIBRARIES = ("nvidia-", "cuda-", "triton")  # Each build of torch pins its own.
 
@@ -124,8 +124,8 @@ def build_zip(target: Platform, wheel: Path, out: Path, offline: dict[str, str] 
         archive.write(ROOT / "LICENSE", "LICENSE")
         for module in sorted(addon.rglob("*.py")):
             archive.write(module, module.relative_to(addon))
-        for name in SHARED_MODULES:
-            archive.write(ROOT / "backend" / name, name)
+        for module in sorted(file for name in SHARED_MODULES for file in BACKEND.glob(f"{name}.py")):
+            archive.write(module, module.relative_to(BACKEND))
         archive.write(wheel, f"bundle/{wheel.name}", zipfile.ZIP_STORED)
         archive.write(target.pins, "bundle/pins.txt")
         if offline:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 from .protocol import VERSION, BadInput, Cancelled, Failure, Material, Request
 
 if TYPE_CHECKING:
+    from .batch import run_batch
     from .exporting import export
     from .pipeline import Pipeline
 
 __version__ = VERSION
-__all__ = ["BadInput", "Cancelled", "Failure", "Material", "Pipeline", "Request", "export"]
+__all__ = ["BadInput", "Cancelled", "Failure", "Material", "Pipeline", "Request", "export", "run_batch"]
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `--help` and a refused request should not pay.
-    if module := {"Pipeline": ".pipeline", "export": ".exporting"}.get(name):
+    if module := {"Pipeline": ".pipeline", "export": ".exporting", "run_batch": ".batch"}.get(name):
         return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

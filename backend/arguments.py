@@ -31,24 +31,26 @@ MAKERS = {
     "repaint": "make part of a material anew, under a mask",
     "refine": "make a material larger, with new detail",
 }
+BATCH_HELP = "make the materials of a sheet of prompts, or those still missing"
 SOURCE_HELP = "a material's folder, or a texture set's"
 
 
 def add_request_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     presets = ", ".join(map(str, STEP_PRESETS))
     add = parser.add_argument
-    if command != "generate":
+    if command not in ("generate", "batch"):
         parser.set_defaults(edit=command)
         add("source", metavar="FOLDER", help=SOURCE_HELP)
         add("--strength", metavar="near|far|X", help="how much may change, up to 1")
     if command == "repaint":
         add("--mask", metavar="FILE", required=True, help="white where the material should change")
-    add("text", nargs="?", help='the material in words, such as "red brick wall"')
+    if command != "batch":
+        add("text", nargs="?", help='the material in words, such as "red brick wall"')
     add("--image", metavar="FILE", help="a picture of the material, alone or with the text")
     add("--image-weight", type=float, metavar="X", help="the picture's share beside text, 0 to 1 (default: 0.5)")
     add("--negative", metavar="TEXT", help="what to steer away from")
     if command != "repaint":
-        default = {"generate": "the sample size", "vary": "the source's", "refine": "twice the source's"}[command]
+        default = {"vary": "the source's", "refine": "twice the source's"}.get(command, "the sample size")
         add("--size", metavar="N|WxH", help=f"size of the maps, up to {SIZE_RANGE[1]} (default: {default})")
     add("--sample-size", metavar="N|WxH", help="size that the model samples at, in multiples of 64 (default: 512)")
     add("--seed", type=int, metavar="N", help="default: random")
@@ -62,6 +64,16 @@ def add_request_arguments(parser: argparse.ArgumentParser, command: str) -> None
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="where the new folders go (default: in the data folder)")
     parser.add_argument("--json", action="store_true", help="print a line of JSON per material, instead of its path")
+
+
+def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Any field of a request may be a column. The options above fill the cells that are empty."
+    parser.add_argument("sheet", metavar="FILE", help="a prompt per line, or CSV, TSV or JSON with columns")
+    parser.add_argument("--check", action="store_true", help="check the rows, and make nothing")
+    parser.add_argument("--skip-bad", action="store_true", help="make the good rows even if others are refused")
+    add_request_arguments(parser, "batch")
+    add_model_arguments(parser)
+    add_output_arguments(parser)
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +95,8 @@ def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def print_material(material: Material, as_json: bool) -> None:
-    print(json_line(material.to_json()) if as_json else f"{material.folder}\n", end="", flush=True)
+def print_material(material: Material, as_json: bool, **more: object) -> None:
+    print(json_line(material.to_json() | more) if as_json else f"{material.folder}\n", end="", flush=True)
 
 
 class ProgressLog:

@@ -11,9 +11,11 @@ from typing import Self
 from tqdm import tqdm
 
 from .arguments import (
+    BATCH_HELP,
     MAKERS,
     Parser,
     ProgressLog,
+    add_batch_arguments,
     add_export_arguments,
     add_model_arguments,
     add_output_arguments,
@@ -62,6 +64,14 @@ def generate(arguments: Namespace) -> int:
     for note in material.notes:
         print(note, file=sys.stderr)
     return 0
+
+
+def batch(arguments: Namespace) -> int:
+    from .batch import checked_batch, own_engine, run_and_print
+
+    with own_engine(arguments.model, arguments.device, arguments.precision) as engine:
+        checked = checked_batch(arguments, engine)
+        return run_and_print(checked, arguments.json) if checked else 0
 
 
 def export(arguments: Namespace) -> int:
@@ -126,6 +136,10 @@ def parser() -> Parser:
         add_model_arguments(command)
         add_output_arguments(command)
         command.set_defaults(run=generate)
+
+    command = commands.add_parser("batch", help=BATCH_HELP)
+    add_batch_arguments(command)
+    command.set_defaults(run=batch)
 
     command = commands.add_parser("export", help="pack a material's maps for a game engine")
     add_export_arguments(command)

@@ -30,8 +30,11 @@ if TYPE_CHECKING:
     from .pipeline import Pipeline
 
 EXIT_GRACE_SECONDS = 1
+REQUEST: dict[str, type] = {"request": dict, "model": str, "device": str, "precision": str}
 OPTIONS: dict[str, dict[str, type]] = {
-    "generate": {"request": dict, "model": str, "device": str, "precision": str, "out": str, "weights": dict},
+    "generate": {**REQUEST, "out": str, "weights": dict},
+    "check": REQUEST,
+    "sheet": {"cells": list, "out": str},
     "export": {"source": str, "preset": str, "format": str, "out": str},
     "download": {"model": str, "ddim": bool},
     "cancel": {},
@@ -95,10 +98,9 @@ class Worker:
             elif self.unfinished.setdefault(job.id, job) is job:
                 self.waiting.put(job)
             else:
-                id = None  # An error under that id would read as the end of the job that has it.
                 raise BadInput(f"The id {job.id} is in use.", "Give each job a new one.")
-        except Failure as failure:
-            self.send("error", id, **failure.to_json())
+        except Exception as error:  # An error under the id of a running job would read as that job's end.
+            self.send("error", None if id in self.unfinished else id, **explain(error).to_json())
 
     def _run(self, job: Job) -> tuple[str, dict[str, Any]]:
         def progress(stage: str, fraction: float) -> None:
@@ -142,19 +144,36 @@ class Worker:
         **settings: Any,
     ) -> None:
         checked = Request.from_json(request or {})
+        pipeline = self._pipeline(settings)
+        self.send("device", id, device=str(pipeline.device))
+        for material in pipeline.stream(checked, out, progress, weights):
+            self.send("material", id, material=material.to_json())
+
+    def _check(self, id: int, progress: Progress, request: dict[str, Any] | None = None, **settings: Any) -> None:
+        checked = Request.from_json(request or {})
+        from . import planning
+
+        pipeline = self._pipeline(settings)
+        planning.stages(pipeline, plan := pipeline.plan(checked))
+        self.send("checked", id, notes=planning.notes(pipeline, plan))
+
+    def _pipeline(self, settings: dict[str, Any]) -> "Pipeline":
+        """The warm one, unless the settings or the model's files have changed."""
         from .pipeline import Pipeline
 
         fresh = Pipeline.load(**settings)
-        files = [
-            file for pattern in ("*.json", "*/*.json", "*/*.safetensors") for file in fresh.model.folder.glob(pattern)
-        ]
-        key = fresh.device, settings.get("precision", "auto"), {file: file.stat().st_mtime_ns for file in files}
+        found = (fresh.model.folder.glob(pattern) for pattern in ("*.json", "*/*.json", "*/*.safetensors"))
+        times = {file: file.stat().st_mtime_ns for files in found for file in files if file.is_file()}
+        key = fresh.device, settings.get("precision", "auto"), times
         if self.pipeline is None or key != self.pipeline_key:
             self._unload()
             self.pipeline, self.pipeline_key = fresh, key
-        self.send("device", id, device=str(fresh.device))
-        for material in self.pipeline.stream(checked, out, progress, weights):
-            self.send("material", id, material=material.to_json())
+        return self.pipeline
+
+    def _sheet(self, id: int, progress: Progress, cells: list[Any] | None = None, out: str = "") -> None:
+        from .contact import write_sheet
+
+        write_sheet(cells or [], out)
 
     def _export(self, id: int, progress: Progress, source: str = "", **options: Any) -> None:
         from .exporting import export
@@ -168,7 +187,7 @@ class Worker:
         from .download import download, offer
 
         self._unload()  # Windows cannot replace a file that is mapped.
-        offered = offer(**options)
+        offered = offer(**options, progress=progress)
         self.send("offer", id, text=str(offered))
         download(offered, progress)
 

@@ -8,11 +8,13 @@ from typing import get_args
 
 import bpy
 
-from . import api, maintenance
+from . import api, home, maintenance
 from .arguments import (
+    BATCH_HELP,
     MAKERS,
     Parser,
     ProgressLog,
+    add_batch_arguments,
     add_export_arguments,
     add_model_arguments,
     add_output_arguments,
@@ -20,10 +22,12 @@ from .arguments import (
     print_material,
     request_options,
 )
+from .assets import AssetLibrary, Labels
+from .batch import Row, checked_batch, locked, run_and_print, say
 from .engine.hardware import BUILDS
 from .jobs import Job
 from .library import Folder
-from .making import generation_job
+from .making import batch_engine, generation_job
 from .protocol import BadInput, Failure, Material
 from .scene.targets import Projection
 
@@ -62,6 +66,29 @@ def generate(arguments: Namespace) -> None:
             ) from error
 
 
+def batch(arguments: Namespace) -> int:
+    api.choose_targets([], arguments.tile_size, arguments.projection)  # Refuses a bad tile size.
+    with batch_engine(**api.worker_settings(arguments.model, arguments.device, arguments.precision)) as engine:
+        if not (checked := checked_batch(arguments, engine)):
+            return 0
+        root = home.absolute(arguments.library or checked.out / "library")
+        bpy.ops.wm.read_homefile(use_empty=True, use_factory_startup=True, load_ui=False)
+        with locked(root, ".library.lock"):
+            library = AssetLibrary(root)
+
+            def shelve(row: Row, material: Material) -> None:
+                placement = row.tile_size or arguments.tile_size, arguments.projection == "triplanar"
+                is_one_of_several = row.name and row.request and row.request.count > 1
+                name = f"{row.name} {material.seed}" if is_one_of_several else row.name
+                library.add(Folder.read(material.folder), Labels(name, row.catalog, row.tags, *placement))
+
+            try:
+                return run_and_print(checked, arguments.json, shelve)
+            finally:
+                counts = ", ".join(f"{count:,} {outcome}" for outcome, count in library.outcomes.items())
+                say(f"Asset library: {root} ({counts or 'nothing added'})")
+
+
 def export(arguments: Namespace) -> None:
     print(api.export(arguments.source, arguments.preset, arguments.format, arguments.out), flush=True)
 
@@ -82,11 +109,16 @@ def _run(job: Job) -> None:
         print(job.outcome, file=sys.stderr)
 
 
+def _add_placement_arguments(parser: Parser) -> None:
+    parser.add_argument("--tile-size", type=float, default=1.0, metavar="METRES")
+    parser.add_argument("--projection", default="auto", choices=get_args(Projection))
+
+
 def parser() -> Parser:
     root = Parser(prog="blender --command stablematerials", description="Tileable PBR materials, headless.")
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, summary: str, run: Callable[[Namespace], None]) -> Parser:
+    def add(name: str, summary: str, run: Callable[[Namespace], int | None]) -> Parser:
         command = commands.add_parser(name, help=summary)
         command.set_defaults(run=run)
         return command
@@ -100,8 +132,12 @@ def parser() -> Parser:
         command.add_argument("--open", type=Path, metavar="FILE", help="the .blend file to start from")
         command.add_argument("--objects", nargs="+", metavar="NAME", help="default: the objects selected in that file")
         command.add_argument("--save", type=Path, metavar="FILE", help="a new .blend file for the result")
-        command.add_argument("--tile-size", type=float, default=1.0, metavar="METRES")
-        command.add_argument("--projection", default="auto", choices=get_args(Projection))
+        _add_placement_arguments(command)
+    command = add("batch", f"{BATCH_HELP}, and an asset library", batch)
+    add_batch_arguments(command)
+    command.set_defaults(device=None, precision=None)
+    command.add_argument("--library", metavar="DIR", help="the asset library (default: library, in the output folder)")
+    _add_placement_arguments(command)
     add_export_arguments(add("export", "pack a material's maps for a game engine", export))
 
     for name, summary in (("setup", "build or resume the engine"), ("repair", "build the engine afresh")):
@@ -117,8 +153,7 @@ def parser() -> Parser:
 def main(argv: list[str]) -> int:
     try:
         arguments = parser().parse_args(argv)
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except Failure as failure:
         print(f"Error: {failure}", file=sys.stderr)
         return failure.exit_status
-    return 0

@@ -1,16 +1,20 @@
 """The jobs that make materials, shared by the operators, the API and the command line."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from os import fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import bpy
 
-from . import session
-from .engine.client import Event
+from . import disk, home, session
+from .arguments import ProgressLog
+from .batch import Engine
+from .client import Event
 from .jobs import Job, Receiver
 from .library import Folder
 from .maintenance import engine_python
@@ -23,6 +27,11 @@ from .ui.preferences import model_name, preferences
 
 Picture: TypeAlias = bpy.types.Image | str | Path | None
 Source: TypeAlias = bpy.types.Material | str | Path
+WRITERS: dict[str, Callable[[Any, Path], Path]] = {
+    "image": image_file,
+    "mask": partial(image_file, whole=True),
+    "source": source_folder,
+}
 
 
 def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) -> Job:
@@ -30,34 +39,59 @@ def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) 
 
     `settings` are the worker's, and default to the preferences.
     """
-    writers = {"image": image_file, "mask": partial(image_file, whole=True), "source": source_folder}
-    request = Request.from_json(options | {name: "to follow" if options.get(name) else None for name in writers})
-    python, chosen = engine_python(), preferences()
-    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # Also removed if the job never runs.
-    files: dict[str, Any] = {}
-    for name in (name for name in writers if options.get(name)):
-        (folder := Path(scratch.name, name)).mkdir()
-        files[name] = writers[name](options[name], folder)  # type: ignore[operator]
-    given = {name: value for name, value in settings.items() if value is not None}
-    defaults = {"device": chosen.device, "precision": chosen.precision}
-    model = given.pop("model", None) or model_name(chosen)
-    message = {
-        "command": "generate",
-        "request": replace(request, **files).to_json(),
-        "model": model,
-        **defaults,
-        **given,
-    }
+    request = Request.from_json(options | {name: "to follow" if options.get(name) else None for name in WRITERS})
+    python = engine_python()
+    scratch, files = _as_files(options)
+    request = replace(request, **files)
+    message = {"command": "generate", "request": request.to_json(), **_with_preferences(settings)}
     title = " ".join(request.text.split()) or (request.edit or "from image").capitalize()
     return Job(title, _in_worker(python, message, scratch), receive)
 
 
+@contextmanager
+def batch_engine(**settings: Any) -> Iterator[Engine]:
+    """The add-on's worker, with Blender to read the pictures that only it can."""
+
+    @contextmanager
+    def prepared(request: Request) -> Iterator[Request]:
+        paths = {name: Path(path) for name in ("image", "mask") if (path := getattr(request, name))}
+        scratch, files = _as_files(paths)
+        with scratch:
+            yield replace(request, **files)
+
+    settings = _with_preferences(settings)
+    settings["model"] = fspath(settings["model"] or home.default_model())
+    python = engine_python()(Job("Batch", lambda job: None, watch=ProgressLog()))
+    engine = Engine(session.current().worker, python, settings, prepared)
+    try:
+        yield engine
+    finally:
+        engine.stop()
+
+
+def _as_files(options: Mapping[str, Any]) -> tuple[tempfile.TemporaryDirectory, dict[str, Any]]:
+    """The pictures and the source among `options` as paths, and the folder of those that had to be written."""
+    try:
+        scratch, files = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), {}  # Removed even if never used.
+        for name in (name for name in WRITERS if options.get(name)):
+            (folder := Path(scratch.name, name)).mkdir()
+            files[name] = WRITERS[name](options[name], folder)
+    except OSError as error:
+        elsewhere = "set TMPDIR (TEMP on Windows) to another"
+        raise disk.failure("The temporary folder cannot be written", error, elsewhere) from error
+    return scratch, files
+
+
+def _with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
+    chosen, given = preferences(), {name: value for name, value in settings.items() if value is not None}
+    model = given.pop("model", None) or model_name(chosen)
+    return {"model": model, "device": chosen.device, "precision": chosen.precision, **given}
+
+
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
-    python, scratch = engine_python(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    places = {"source": source_folder(source, Path(scratch.name)), "out": absolute(out)}
-    return Job(
-        "Export", _in_worker(python, {"command": "export", "preset": preset, "format": format, **places}, scratch)
-    )
+    python, (scratch, files) = engine_python(), _as_files({"source": source})
+    message = {"command": "export", "preset": preset, "format": format, "out": absolute(out), **files}
+    return Job("Export", _in_worker(python, message, scratch))
 
 
 def _in_worker(
@@ -96,8 +130,8 @@ def regeneration_job(
     options = {**recipe.request.to_json(), "count": 1}
     if size and recipe.request.size:
         options["size"] = [round(side * size / max(recipe.request.size)) for side in recipe.request.size]
-    image = material.get(materials.PROMPT_IMAGE) if recipe.request.image else None
-    if recipe.request.image and not isinstance(image, bpy.types.Image):
+    image = materials.prompt_picture(material) if recipe.request.image else None
+    if recipe.request.image and image is None:
         raise BadInput("The picture that this material was made from has been deleted.", "Generate it anew.")
 
     def receive(result: Material) -> Iterator[object]:

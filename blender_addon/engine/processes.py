@@ -1,10 +1,8 @@
-"""Starting child processes that inherit nothing of Blender's own Python."""
+"""Variables for child processes, which must inherit nothing of Blender's own Python."""
 
 import os
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 DROPPED = ("PYTHON", "BLENDER_", "OCIO", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "LD_PRELOAD", "DYLD_INSERT_LIBRARIES")
 
@@ -22,9 +20,3 @@ def scrubbed(variables: Mapping[str, str], blender: Path | None) -> dict[str, st
         if kept and not name.startswith(DROPPED):
             clean[name] = os.pathsep.join(kept)
     return clean
-
-
-def spawn(command: Sequence[str | Path], variables: Mapping[str, str], **streams: Any) -> subprocess.Popen[bytes]:
-    """No console window, and no Ctrl+C from Blender's terminal: the parent decides when a child stops."""
-    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    return subprocess.Popen(command, env=variables, creationflags=flags, start_new_session=True, **streams)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from PIL import Image
 from stablematerials.conditions import Embedder
+from stablematerials.contact import contact_sheet
 from stablematerials.files import check_writable, write_folder
 from stablematerials.maps import STACK, USED
 from stablematerials.model import Model
@@ -29,7 +30,6 @@ from ..data.store import Store
 from ..losses import Perceptual
 from ..rendering import lit
 from .scores import clip_iqa, clip_scores, map_errors, nearest
-from .sheet import contact_sheet
 
 PROMPTS = files(__package__).joinpath("prompts.txt").read_text(encoding="utf-8").splitlines()
 MAX_PROMPTS, SHOWN_MATERIALS = 500, 16

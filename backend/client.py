@@ -1,37 +1,46 @@
-"""The parent's end of the worker protocol."""
+"""The parent's end of the worker protocol. Standard library only: the add-on carries a copy."""
 
 import json
+import math
 import queue
+import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..protocol import PROTOCOL_VERSION, Cancelled, Failure, json_line
-from .processes import spawn
+from .protocol import MAX_MESSAGE_BYTES, PROTOCOL_VERSION, VERSION, Cancelled, Failure, json_line
 
 Event = dict[str, Any]
 POLL_SECONDS = 0.05
 MAX_LOG_BYTES = 2**20
+GREETING = b'{"event": "ready"'
+ADDON_REPAIR = "Use Repair in the add-on's preferences, or correct STABLEMATERIALS_PYTHON."
+
+
+def spawn(command: Sequence[str | Path], variables: Mapping[str, str], **streams: Any) -> subprocess.Popen[bytes]:
+    """No console window, and no Ctrl+C from the terminal: the parent decides when a child stops."""
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    return subprocess.Popen(command, env=variables, creationflags=flags, start_new_session=True, **streams)
 
 
 class Connection:
     """One worker process. It ends when its stdin closes, so it cannot outlive this one."""
 
-    def __init__(self, python: Path, variables: Mapping[str, str], log: Path) -> None:
+    def __init__(self, python: Path, variables: Mapping[str, str], log: Path, foreign: bool) -> None:
         self.python, self.log = python, log
+        self.repair = ADDON_REPAIR if foreign else "Install StableMaterials again."
         self.events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self.greeted = False
-        command: list[str | Path] = [python, "-I", "-X", "utf8", "-m", "stablematerials", "worker"]
+        self.version: str | None = None  # Known once it has greeted.
+        command: list[str | Path] = [python, "-I" if foreign else "-P", "-X", "utf8", "-m", "stablematerials", "worker"]
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
             with log.open("wb" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "ab") as errors:
                 self.process = spawn(command, variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
         except OSError as error:
-            remedy = "Use Repair in the add-on's preferences, or correct STABLEMATERIALS_PYTHON."
-            raise Failure(f"The engine could not start ({error}).", remedy) from error
+            raise Failure(f"The engine could not start ({error}).", self.repair) from error
         threading.Thread(target=self._read, args=[self.process.stdout], daemon=True).start()
 
     def send(self, message: Mapping[str, Any]) -> None:
@@ -46,25 +55,42 @@ class Connection:
         except queue.Empty:
             return None
         if not line:
-            remedy = "Generate again, perhaps smaller." if self.greeted else "Use Repair in the add-on's preferences."
-            raise Failure(f"The engine stopped with exit code {self.process.wait()}.", f"{remedy} Details: {self.log}")
-        if self.greeted:
-            return json.loads(line)
-        if line.startswith(b'{"event": "ready"'):  # Whatever Python's start-up files print comes before this.
-            self.greeted, hello = True, json.loads(line)
+            raise self._death()
+        if self.version is not None:
+            return self._parse(line, "event", "id")
+        if GREETING in line:  # Whatever Python's start-up files print comes before this.
+            hello = self._parse(line[line.index(GREETING) :], "protocol", "version")
+            self.version = hello["version"]
             if hello["protocol"] != PROTOCOL_VERSION:
-                problem = f"The engine is version {hello['version']}, which this add-on cannot talk to."
-                raise Failure(problem, "Use Repair in the add-on's preferences, or update STABLEMATERIALS_PYTHON.")
+                raise Failure(f"The engine is version {self.version}, which {VERSION} cannot talk to.", self.repair)
         return None
+
+    def refusal(self, event: Event) -> Failure:
+        """Another version may speak our protocol, and yet lack a command or a field."""
+        hint = "" if self.version == VERSION else f" The engine is version {self.version}, not {VERSION}. {self.repair}"
+        return Failure.from_json({**event, "remedy": event["remedy"] + hint})
 
     def close(self) -> None:
         assert self.process.stdin
         with suppress(OSError):
             self.process.stdin.close()
 
+    def _parse(self, line: bytes, *keys: str) -> Event:
+        with suppress(ValueError, RecursionError):
+            if isinstance(event := json.loads(line), dict) and event.keys() >= set(keys):
+                return event
+        raise Failure("The engine's answer cannot be read.", self.repair)
+
+    def _death(self) -> Failure:
+        code = self.process.wait()
+        killed = -code == getattr(signal, "SIGKILL", None)
+        problem = f"The engine stopped with exit code {code}{', as when memory runs out' * killed}."
+        remedy = self.repair if self.version is None else "Generate again, perhaps smaller."
+        return Failure(problem, f"{remedy} Details: {self.log}")
+
     def _read(self, output: IO[bytes]) -> None:
         with output:
-            for line in output:
+            while line := output.readline(MAX_MESSAGE_BYTES):
                 self.events.put(line)
         self.process.wait()
         self.events.put(b"")
@@ -73,11 +99,13 @@ class Connection:
 class Worker:
     """Starts a process when one is needed, keeps it warm, and ends it to give its memory back."""
 
-    def __init__(self, variables: Mapping[str, str], log: Path) -> None:
-        self.variables, self.log = variables, log
+    def __init__(self, variables: Mapping[str, str], log: Path, foreign: bool = True) -> None:
+        """A `foreign` Python is not the one that runs this, and must not be led astray by this one's settings."""
+        self.variables, self.log, self.foreign = variables, log, foreign
         self.connection: Connection | None = None
         self.device = "cpu"
         self.idle_seconds = 600.0
+        self.patience_seconds = math.inf  # For a job that says nothing, as when a GPU hangs.
         self.rendering = False
         self._busy = threading.Lock()
         self._idle_timer: threading.Timer | None = None
@@ -109,7 +137,7 @@ class Worker:
         connection = self.connection
         if connection is None or connection.python != python or connection.process.poll() is not None:
             self.stop()
-            self.connection = connection = Connection(python, self.variables, self.log)
+            self.connection = connection = Connection(python, self.variables, self.log, self.foreign)
         return connection
 
     def _converse(
@@ -117,15 +145,17 @@ class Worker:
     ) -> None:
         id = self._last_id = self._last_id + 1
         connection.send({**message, "id": id})
+        silence = 0.0
         try:
             while not cancelled.is_set():
-                event = self._receive(connection)
+                event = self._receive(connection, silence)
+                silence = 0 if event else silence + POLL_SECONDS  # Not by the clock, which runs on in sleep mode.
                 if event is None or event["id"] not in (id, None):  # The tail of a job that was cancelled.
                     continue
                 if event["event"] == "done":
                     return
                 if event["event"] == "error":
-                    raise Failure.from_json(event)
+                    raise connection.refusal(event)
                 self.device = event.get("device", self.device)
                 on_event(event)
             raise Cancelled
@@ -133,8 +163,11 @@ class Worker:
             connection.send({"id": id, "command": "cancel"})
             raise
 
-    def _receive(self, connection: Connection) -> Event | None:
+    def _receive(self, connection: Connection, silence: float) -> Event | None:
         try:
+            if silence > self.patience_seconds:
+                connection.process.kill()
+                raise Failure(f"The engine said nothing for {silence:.0f} s.", f"Generate again. Details: {self.log}")
             return connection.receive()
         except Failure:
             self.stop()

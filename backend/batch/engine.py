@@ -1,0 +1,53 @@
+"""The worker process, as a batch uses it. The batch outlives any crash or hang of it."""
+
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..client import Event, Worker
+from ..protocol import BadInput, Failure, Request
+
+PATIENCE_SECONDS = 30 * 60
+
+
+@dataclass
+class Engine:
+    worker: Worker
+    python: Path
+    settings: Mapping[str, Any]  # The model, and perhaps the device and the precision.
+    prepared: Callable[[Request], AbstractContextManager[Request]] = nullcontext  # Blender converts some pictures.
+
+    def ask(self, message: Event, on_event: Callable[[Event], None] = lambda event: None) -> None:
+        patience, self.worker.patience_seconds = self.worker.patience_seconds, PATIENCE_SECONDS
+        try:
+            self.worker.run(self.python, message, on_event, threading.Event())
+        except BadInput:
+            raise
+        except Failure:
+            self.stop()  # After some errors a GPU stays unusable for the rest of the process.
+            raise
+        finally:
+            self.worker.patience_seconds = patience
+
+    def stop(self) -> None:
+        if process := self.worker.stop():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
+
+    def check(self, request: Request) -> tuple[str, ...]:
+        """Returns the notes that its materials will have."""
+        events: list[Event] = []
+        self._send("check", request, events.append)
+        return tuple(note for event in events for note in event.get("notes", ()))
+
+    def generate(self, request: Request, out: Path, on_event: Callable[[Event], None] = lambda event: None) -> None:
+        self._send("generate", request, on_event, out=out)
+
+    def _send(self, command: str, request: Request, on_event: Callable[[Event], None], **more: object) -> None:
+        with self.prepared(request) as readable:
+            self.ask({"command": command, "request": readable.to_json(), **self.settings, **more}, on_event)

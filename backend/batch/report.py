@@ -1,0 +1,166 @@
+"""What a batch tells: its progress and time left, a summary, and a report for a spreadsheet."""
+
+import csv
+import re
+import sys
+import time
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..protocol import STARTER_NOTE, Failure, Material, Request, one_line
+from .rows import Row
+
+PAGE_CELLS = 48
+LISTED_FAULTS = 20  # In the summary. The report has them all.
+QUIET_SECONDS = 30
+MONTHS = "january february march april may june july august september october november december"
+MONTH = "|".join(f"{name}|{name[:3]}" for name in MONTHS.split())
+NOT_TEXT = re.compile(rf"[=+\-@'#].*|true|false|(?=.*\d)(?:{MONTH}|[ap]m|[\W\de])++", re.IGNORECASE)
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 90 else f"{seconds:.0f} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def faults_of(rows: list[Row]) -> list[str]:
+    return [f"Line {row.line}: {fault}" for row in rows for fault in row.faults]
+
+
+class Clock:
+    """A line for each material, and one now and then during a slow one."""
+
+    def __init__(self, requests: list[Request]) -> None:
+        self.total, self.left = sum(each.count for each in requests), Counter[object]()
+        for request in requests:
+            self.left[self._kind(request)] += request.count
+        self.spent: dict[object, list[float]] = {}
+        self.made, self.started = 0, time.monotonic()
+        self.spoke = self.started
+
+    @staticmethod
+    def _kind(request: Request) -> object:
+        """Requests of one kind take about equally long."""
+        return request.size, request.sample_size, request.steps, request.sampler, request.edit, bool(request.negative)
+
+    def seconds_left(self) -> float:
+        means = {kind: sum(times) / len(times) for kind, times in self.spent.items()}
+        unknown = sum(means.values()) / len(means)
+        return sum(means.get(kind, unknown) * count for kind, count in self.left.items())
+
+    def progress(self, row: Row, stage: str, fraction: float) -> None:
+        if stage == "Loading the model":
+            self.started = time.monotonic()
+        if time.monotonic() - self.spoke > QUIET_SECONDS:
+            self._say(f"Line {row.line}: {stage} {fraction:.0%}")
+
+    def finished(self, row: Row, request: Request, material: Material) -> None:
+        kind, now = self._kind(request), time.monotonic()
+        self.spent.setdefault(kind, []).append(now - self.started if self.made else material.seconds)
+        self.left[kind] -= 1
+        self.made, self.started = self.made + 1, now
+        left = f" About {duration(self.seconds_left())} left." if self.left.total() else ""
+        self._say(f"Line {row.line}: {material.folder.name}, {material.seconds:.1f} s.{left}")
+
+    def failed(self, row: Row, given_up: int) -> None:
+        assert row.request
+        self.left[self._kind(row.request)] -= given_up
+        self._say(f"Line {row.line} failed: {row.faults[0]}")
+
+    def _say(self, text: str) -> None:
+        self.spoke = time.monotonic()
+        say(f"[{self.made}/{self.total}] {text}")
+
+
+@dataclass
+class Summary:
+    """How a batch ended. Each row has its `line`, its `materials` and its `faults`."""
+
+    rows: list[Row]
+    out: Path
+    made: set[Path] = field(default_factory=set)  # The folders that this run added.
+    seconds: float = 0
+    stopped: Failure | None = None  # What ended it early.
+    report: Path | None = None  # The folder of the report and the contact sheets.
+
+    @property
+    def exit_status(self) -> int:
+        failures = [self.stopped] if self.stopped else [fault for row in self.rows for fault in row.faults]
+        return min((failure.exit_status for failure in failures), default=0)
+
+    def __str__(self) -> str:
+        materials = {material.folder: material for row in self.rows for material in row.materials}
+        statuses, faults = Counter(status for _, _, status in self._entries()), faults_of(self.rows)
+        parts = [f"Made {counted(len(self.made), 'material')} in {duration(self.seconds)}"]
+        parts += [f"{statuses['existing']:,} existed already"] * bool(statuses["existing"])
+        for status, verb in (("duplicate", "repeated another"), ("failed", "failed"), ("waiting", "still to do")):
+            if rows := {row for row, _, each in self._entries() if each == status}:
+                parts.append(f"{counted(len(rows), 'row')} {verb}")
+        lines_of: dict[str, list[int]] = {}
+        for row in self.rows:
+            for note in dict.fromkeys(note for material in row.materials for note in material.notes):
+                lines_of.setdefault(one_line(note), []).append(row.line)
+        notes = [note if lines[1:] else f"Line {lines[0]}: {note}" for note, lines in lines_of.items()]
+        models = ", ".join(sorted({one_line(material.model) for material in materials.values()}))
+        return "\n".join(
+            [
+                *_abridged(notes),
+                *_abridged(faults),
+                f"{'; '.join(parts)}.{f' Model: {models}.' * bool(models)}",
+                f"Materials: {self.out}",
+                *[f"Report and contact sheet: {self.report}"] * bool(self.report),
+            ]
+        )
+
+    def write_table(self, path: Path) -> None:
+        with path.open("x", encoding="utf-8-sig", newline="") as file:  # Without that mark Excel assumes a code page.
+            table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            table.writerow(["line", "status", "name", "text", "seed", "folder", "model", "page", "message"])
+            for index, (row, made, status) in enumerate(self._entries()):
+                text, page = row.request.text if row.request else row.title, index // PAGE_CELLS + 1
+                facts = (made.seed, made.folder.name, made.model) if made else ("", "", "")
+                message = " ".join(str(said) for said in (made.notes if made else row.faults) if said != STARTER_NOTE)
+                table.writerow(map(_inert, [row.line, status, row.name, text, *facts, page, message]))
+
+    def pages(self) -> list[list[tuple[Path | None, str]]]:
+        """The contact sheets' cells, in the report's order: a preview, if there is one, and its caption."""
+        cells = []
+        for row, made, status in self._entries():
+            preview, facts = (made.preview, f"seed {made.seed}") if made else (None, status)
+            cells.append((preview, f"Line {row.line}, {facts}\n{row.title[:100]}"))
+        return [cells[start : start + PAGE_CELLS] for start in range(0, len(cells), PAGE_CELLS)]
+
+    def _entries(self) -> Iterator[tuple[Row, Material | None, str]]:
+        seen = set()
+        for row in self.rows:
+            for material in row.materials:
+                folder = material.folder
+                yield row, material, "duplicate" if folder in seen else "made" if folder in self.made else "existing"
+                seen.add(folder)
+            if not row.is_done:
+                yield row, None, "failed" if row.faults else "waiting"
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    more = len(lines) - LISTED_FAULTS
+    return lines[:LISTED_FAULTS] + [f"The report has {more:,} more."] * (more > 0)
+
+
+def _inert(cell: object) -> object:
+    """An apostrophe keeps a spreadsheet from taking =1+1 for a formula, or 3-4 for a date. Quotes do not."""
+    if not isinstance(cell, str):
+        return cell
+    # Where the list separator is a semicolon, Excel starts a new cell at each one, and pays no heed to our quotes.
+    text = re.sub(r";(?=[\s\"]*[=+\-@])", ";'", one_line(cell))
+    return f"'{text}" if NOT_TEXT.fullmatch(unicodedata.normalize("NFKC", text)) else text

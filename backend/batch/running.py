@@ -1,0 +1,178 @@
+"""Checks every row of a sheet, and then makes what is missing."""
+
+import errno
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .. import disk
+from ..client import Event
+from ..names import slug
+from ..protocol import BadInput, Failure, Material, Request
+from .engine import Engine
+from .report import QUIET_SECONDS, Clock, Summary, counted, faults_of, say
+from .rows import Row
+from .stock import ELSEWHERE, Orders, Stock, locked
+
+PROBE = Request("stone", sample_size=(64, 64), steps=1, seed=0)
+PROBE_PAUSES = (0, 10, 60)  # Seconds. Another program may hold the memory for a while.
+MIN_FREE_BYTES = 2**28  # A material of the largest size takes about this much.
+AGAIN = "Running the batch again makes only what is missing."
+Receiver = Callable[[Row, Material], None]
+
+
+@dataclass
+class Batch:
+    sheet: Path
+    rows: list[Row]
+    engine: Engine
+    out: Path
+    keys: dict[Row, str] = field(default_factory=dict)  # Of the rows that can be made.
+    verdicts: dict[Request, tuple[str, ...] | BadInput] = field(default_factory=dict)  # Notes, or a fault.
+    received: set[Path] = field(default_factory=set)
+
+    def check(self, skip_bad: bool = False) -> dict[Row, list[Request]]:
+        """Change nothing, and return what a run would make."""
+        say(f"Checking {counted(len(self.rows), 'row')}.")
+        orders, stock, spoke = Orders(self.engine.settings["model"]), Stock(self.out), time.monotonic()
+        for row in self.rows:
+            try:
+                self.keys |= {row: orders.key(row.request)} if row.request else {}
+            except BadInput as fault:
+                row.faults.append(fault)
+        if stock.allot(self.keys):
+            self.engine.check(PROBE)  # A wrong model or device is no row's fault.
+        for row in [row for row in self.keys if not row.is_done]:
+            if time.monotonic() - spoke > QUIET_SECONDS:
+                spoke = time.monotonic()
+                say(f"Checking line {row.line}.")
+            if isinstance(verdict := self._verdict(row), BadInput):
+                row.faults.append(verdict)
+                del self.keys[row]
+        if faults := faults_of(self.rows):
+            say("\n".join(faults))
+            if not skip_bad:
+                bad = counted(sum(bool(row.faults) for row in self.rows), "bad row")
+                raise BadInput(f"{self.sheet} has {bad}, so nothing was made.", "Correct it, or add --skip-bad.")
+        return stock.allot(self.keys)
+
+    def run(self, receive: Receiver) -> Summary:
+        """After `check`. Each material goes to `receive` once, whether it is new or not."""
+        with locked(self.out):
+            stock, summary, started = Stock(self.out), Summary(self.rows, self.out), time.monotonic()
+            before = stock.folders
+            try:
+                with self._writing():
+                    stock.recover()
+                    self._make_all(stock, receive)
+            except KeyboardInterrupt:
+                summary.stopped = Failure("The batch was cancelled.", AGAIN)
+            except Failure as failure:
+                summary.stopped = type(failure)(f"The batch stopped. {failure.problem}", f"{failure.remedy} {AGAIN}")
+            stock.allot(self.keys)
+            summary.made, summary.seconds = stock.folders - before, time.monotonic() - started
+            try:
+                with self._writing():
+                    self._write_report(summary, stock)
+                    stock.recover()
+            except Failure as failure:
+                problem = f"The report is incomplete. {failure.problem}"
+                summary.stopped = summary.stopped or Failure(problem, failure.remedy)
+            return summary
+
+    def _verdict(self, row: Row) -> tuple[str, ...] | BadInput:
+        assert row.request
+        if (request := replace(row.request, seed=None, count=1)) not in self.verdicts:
+            try:
+                self.verdicts[request] = self.engine.check(request)
+            except BadInput as fault:
+                self.verdicts[request] = fault
+            except Failure:  # Perhaps the worker's own fault, so the row gets its turn with the others.
+                self.verdicts[request] = ()
+        return self.verdicts[request]
+
+    def _make_all(self, stock: Stock, receive: Receiver) -> None:
+        """Rows that failed get another turn at the end, and more for as long as a turn brings anything."""
+
+        def hand_over(row: Row, materials: list[Material]) -> None:
+            for material in (material for material in materials if material.folder not in self.received):
+                self.received.add(material.folder)
+                receive(row, material)
+
+        before = None
+        for turn in itertools.count():
+            missing = stock.allot(self.keys)
+            for row in self.keys:
+                row.faults = [] if row.is_done else row.faults
+                hand_over(row, row.materials)
+            missing = {row: missing[row] for row in missing if not any(isinstance(f, BadInput) for f in row.faults)}
+            if not missing or (turn > 1 and len(self.received) == before):
+                return
+            if turn:
+                say(f"Trying {counted(len(missing), 'row')} again.")
+            clock, before = Clock([each for requests in missing.values() for each in requests]), len(self.received)
+            for row, requests in missing.items():
+                hand_over(row, self._make(stock, row, requests, clock))
+                if row.faults:
+                    self._probe(stock)
+
+    def _make(self, stock: Stock, row: Row, requests: list[Request], clock: Clock) -> list[Material]:
+        made, row.faults, notes = list[Material](), [], self._verdict(row)
+
+        def on_event(event: Event) -> None:
+            if event["event"] == "progress":
+                clock.progress(row, event["stage"], event["fraction"])
+            elif event["event"] == "material":
+                made.append(stock.take(self.keys[row], Material.from_json(event["material"])))
+                clock.finished(row, requests[0], made[-1])
+
+        try:
+            for request in requests:
+                with stock.bench(self.keys[row], notes if isinstance(notes, tuple) else ()) as bench:
+                    self.engine.generate(request, bench, on_event)
+        except Failure as failure:
+            row.faults = [failure]
+            clock.failed(row, sum(request.count for request in requests) - len(made))
+        return made
+
+    def _probe(self, stock: Stock) -> None:
+        """Raise if what failed one row would fail them all, as it does if even the smallest material fails."""
+        if shutil.disk_usage(self.out).free < MIN_FREE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        for pause in PROBE_PAUSES:
+            time.sleep(pause)
+            try:
+                with stock.bench() as bench:
+                    self.engine.generate(PROBE, bench)
+                return
+            except Failure as failure:
+                if isinstance(failure, BadInput) or pause == PROBE_PAUSES[-1]:
+                    raise
+                say(f"{failure.problem} Trying again shortly.")
+
+    def _write_report(self, summary: Summary, stock: Stock) -> None:
+        """In a new folder each time: the last one may be open in a spreadsheet, or hold the user's remarks."""
+        (reports := self.out / "reports").mkdir(exist_ok=True)
+        with stock.bench() as bench:
+            (draft := bench / "report").mkdir()
+            summary.write_table(draft / "report.csv")
+            try:
+                for number, cells in enumerate(summary.pages(), 1):
+                    self.engine.ask({"command": "sheet", "cells": cells, "out": draft / f"contact_{number:03}.jpg"})
+            finally:
+                name = f"{slug(self.sheet.stem)}_{time.strftime('%Y-%m-%d_%H%M%S')}"
+                summary.report = disk.publish(draft, reports / name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise disk.failure(f"Cannot write to {self.out}", error, ELSEWHERE) from error

@@ -1,0 +1,115 @@
+"""An asset library with a .blend file for each material, so that adding to it touches nothing that is there."""
+
+import hashlib
+import json
+import uuid
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import bpy
+
+from . import disk
+from .library import Folder
+from .protocol import MAX_MESSAGE_BYTES, BadInput, Failure
+from .scene import materials
+
+CATALOGS, NOTES, NOTE_FORMAT = "blender_assets.cats.txt", ".stablematerials", 1
+DEFAULT_CATALOG = "StableMaterials"
+NAMESPACE = uuid.UUID("5b0f6a1e-3c1d-4c55-9d0b-7a6e2f9c8d41")  # A catalogue then has the same id in every library.
+ELSEWHERE = "choose another folder with --library"
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str
+    catalog: str
+    tags: tuple[str, ...]
+    tile_size: float
+    triplanar: bool
+
+
+class AssetLibrary:
+    """It works in the open file, and leaves that without materials. Hold the folder's lock."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.outcomes = root, Counter[str]()
+        # By the key that ends the name, so that a file may be moved into a folder, or renamed up to that key.
+        self.files = {file.stem.rpartition("_")[2]: file for file in root.rglob("*.blend")}
+
+    def add(self, folder: Folder, labels: Labels) -> None:
+        """An asset is written again only if its labels have changed, and nobody has saved its file since."""
+        key = folder.key
+        file, note = (
+            self.files.get(key, self.root / f"{folder.path.name}_{key}.blend"),
+            self.root / NOTES / f"{key}.json",
+        )
+        try:
+            noted, wanted = _read_note(note), json.loads(json.dumps(asdict(labels)))
+            if not file.exists():
+                outcome = "added"
+            elif noted.get("labels") == wanted:
+                outcome = "there already"
+            else:
+                outcome = "relabelled" if noted.get("sha256") == _digest(file) else "left as you saved them"
+            if outcome in ("added", "relabelled"):
+                note.parent.mkdir(exist_ok=True)
+                self._write(folder, labels, draft := note.with_name("draft"))
+                facts = {"format": NOTE_FORMAT, "labels": wanted, "sha256": _digest(draft)}
+                if outcome == "added":  # First, or a kill in between would pass the file off as the user's.
+                    disk.write_whole(note, json.dumps(facts))
+                draft.replace(file)
+                disk.write_whole(note, json.dumps(facts))
+        except OSError as error:
+            raise disk.failure(f"Cannot write to the asset library {self.root}", error, ELSEWHERE) from error
+        self.files[key] = file
+        self.outcomes[outcome] += 1
+
+    def _write(self, folder: Folder, labels: Labels, file: Path) -> None:
+        try:
+            material = materials.obtain(folder, None if labels.triplanar else 1.0, labels.tile_size)
+            material.name = labels.name or material.name
+            materials.mark_as_asset(material)
+            for tag in labels.tags:
+                material.asset_data.tags.new(tag, skip_if_exists=True)
+            material.asset_data.catalog_id = self._catalog(labels.catalog)
+            bpy.data.libraries.write(str(file), {material}, fake_user=True, compress=True)
+            disk.flush(file)
+        except RuntimeError as error:
+            if isinstance(error, Failure):
+                raise
+            raise OSError(str(error).strip().removeprefix("Error: ")) from error
+        finally:
+            bpy.data.batch_remove([*bpy.data.materials, *bpy.data.node_groups, *bpy.data.images])
+
+    def _catalog(self, name: str) -> str:
+        """Its id. Lines are only ever added to the file, so what the user renamed or added there stays."""
+        file = self.root / CATALOGS
+        try:
+            text = file.read_bytes().decode("utf-8") if file.exists() else "VERSION 1\n"
+        except UnicodeDecodeError as error:
+            raise BadInput(f"{file} is not in the encoding UTF-8.", "Save it as UTF-8.") from error
+        entries = [line.split(":") for line in text.splitlines() if ":" in line and not line.startswith("#")]
+        known = {path.strip().casefold(): (id.strip(), path.strip()) for id, path, *_ in entries}
+        parts = name.replace(":", "-").replace("\\", "/").split("/")  # Colons separate the fields of a line.
+        path, added = "", []
+        for part in list(filter(None, map(str.strip, parts))) or [DEFAULT_CATALOG]:
+            path = f"{path}/{part}".lstrip("/")
+            id, path = known.get(path.casefold()) or (str(uuid.uuid5(NAMESPACE, path.casefold())), path)
+            if id not in text:
+                added.append(f"{id}:{path}:{path.replace('/', '-')}\n")
+        if added:
+            disk.write_whole(file, "".join([*(f"{line}\n" for line in text.splitlines()), *added]))
+        return id
+
+
+def _read_note(note: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError, TypeError, RecursionError), note.open("rb") as file:
+        return dict(json.loads(file.read(MAX_MESSAGE_BYTES)))
+    return {}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
