@@ -13,7 +13,9 @@ from .images import centre_square
 from .layout import CONFIG, PROCESSOR
 from .model import Model
 from .networks.clip import ProcessorConfig, TextConfig, TextTower, VisionConfig, VisionTower, make_tokenizer
+from .prompts import without_control_tokens
 from .protocol import Request
+from .room import Room
 from .stage import Stage
 
 # The consistency model has its guidance built in, so a negative prompt only needs a nudge.
@@ -49,15 +51,16 @@ def mix(predictions: Tensor, weights: Tensor) -> Tensor:
 class Embedder:
     """Turns text or a picture into the one CLIP token that conditions the UNet."""
 
-    def __init__(self, model: Model, device: torch.device, dtypes: list[torch.dtype]) -> None:
+    def __init__(self, model: Model, device: torch.device, dtypes: list[torch.dtype], room: Room | None = None) -> None:
         self.model = model
-        self.text = Stage(model, "text_encoder", TextTower, TextConfig, device, dtypes)
-        self.vision = Stage(model, "vision_encoder", VisionTower, VisionConfig, device, dtypes)
+        self.text = Stage(model, "text_encoder", TextTower, TextConfig, device, dtypes, room)
+        self.vision = Stage(model, "vision_encoder", VisionTower, VisionConfig, device, dtypes, room)
         self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
 
     @cached_property
     def tokenizer(self) -> Any:
-        return make_tokenizer(self.model.config("text_encoder", TextConfig).max_position_embeddings)
+        context_length = self.model.config("text_encoder", TextConfig).max_position_embeddings
+        return without_control_tokens(make_tokenizer(context_length))
 
     @cached_property
     def processor(self) -> ProcessorConfig:
@@ -81,11 +84,6 @@ class Embedder:
     def view(self, image: Image.Image) -> Image.Image:
         """What the model sees of a picture."""
         return centre_square(image, self.processor.side)
-
-    def unread(self, text: str) -> str:
-        """The end of `text` that does not fit in CLIP's context, beside the start and end tokens."""
-        tokens = self.tokenizer.encode(text, add_special_tokens=False)
-        return self.tokenizer.decode(tokens[self.tokenizer.context_length - 2 :]).strip()
 
     def _run_text(self, text: str) -> Tensor:
         tokens = self.tokenizer(text)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import platform
 import re
 from contextlib import suppress
@@ -10,6 +11,9 @@ from typing import get_args
 import torch
 
 from .protocol import BadInput, Precision, choice, quote
+
+# torch then asks Linux for huge pages. Faulting in each large temporary 4 KB at a time costs a CPU a tenth of its time.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 log = logging.getLogger(__name__)
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}

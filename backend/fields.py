@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .protocol import Size, Tile
-from .tiling import wraps
+from .tiling import runs, wraps
 
-BLOCK = 512
+BLOCK, BAND = 512, 64
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,7 @@ class Field:
                     piece = piece.narrow(axis, span.start, len(span))
             for axis, span, wrapped in axes:
                 if span.start < 0 or span.stop > values.shape[axis]:
-                    index, length = torch.arange(span.start, span.stop), values.shape[axis]
-                    piece = piece.index_select(axis, index % length if wrapped else index.clamp(0, length - 1))
+                    piece = _extended(piece, axis, span, wrapped)
             return piece.float() if unit == 1 else piece.float() / unit
 
         return Field((values.shape[3], values.shape[2]), tile, crop)
@@ -58,8 +59,11 @@ class Field:
                 return torch.cat([crop(half, columns) for half in _halves(rows)], 2)
             if len(columns) > 1 and len(columns) * across > 1.5 * BLOCK:
                 return torch.cat([crop(rows, half) for half in _halves(columns)], 3)
-            (read_rows, vertical), (read_columns, horizontal) = _taps(rows, down), _taps(columns, across)
-            return vertical @ (self.crop(read_rows, read_columns) @ horizontal.T)
+            values = self.crop(_reach(rows, down), _reach(columns, across)).contiguous()
+            # The pass along the rows is the slower, so it gets the smaller picture.
+            for axis, span, scale in [(2, rows, down), (3, columns, across)][:: 1 if down > 1 else -1]:
+                values = _resampled(values, axis, span, scale)
+            return values
 
         return Field((size[0], size[1]), self.tile, crop)
 
@@ -97,11 +101,37 @@ def _halves(span: range) -> tuple[range, range]:
     return span[: len(span) // 2], span[len(span) // 2 :]
 
 
-def _taps(span: range, scale: float) -> tuple[range, Tensor]:
-    """The source pixels that `span` needs along one axis, and the matrix of their Catmull-Rom weights."""
-    width = max(scale, 1)
-    read = range(math.floor(span.start * scale - 2 * width), math.ceil(span.stop * scale + 2 * width))
-    centres = (torch.arange(span.start, span.stop, dtype=torch.float64) + 0.5) * scale - 0.5 - read.start
-    d = ((centres.float()[:, None] - torch.arange(len(read))).abs() / width).clamp(max=2)
-    weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
-    return read, weights / weights.sum(1, keepdim=True)
+def _extended(x: Tensor, axis: int, span: range, wrapped: int) -> Tensor:
+    pieces = []
+    for source, target in runs(span, x.shape[axis]):
+        piece, start = x.narrow(axis, source.start, source.stop - source.start), span[target.start]
+        is_there = wrapped or start == source.start
+        pieces.append(piece if is_there else x.narrow(axis, 0 if start < 0 else -1, 1).expand_as(piece))
+    return torch.cat(pieces, axis)
+
+
+def _resampled(x: Tensor, axis: int, span: range, scale: float) -> Tensor:
+    """`x` holds the reach of `span`. The matrix of weights is nearly all zeros, so only its band is multiplied."""
+    pieces, step, origin = [], max(4, round(BAND / max(scale, 1))), _reach(span, scale).start
+    for part in (span[first : first + step] for first in range(0, len(span), step)):
+        read, weights = _reach(part, scale), _weights(part, scale, x.device)
+        source = x.narrow(axis, read.start - origin, len(read))
+        pieces.append(weights @ source if axis == 2 else source @ weights.T)
+    return torch.cat(pieces, axis)
+
+
+def _reach(span: range, scale: float) -> range:
+    """The source pixels that `span` needs along one axis."""
+    margin = 2 * max(scale, 1)
+    return range(math.floor(span.start * scale - margin), math.ceil(span.stop * scale + margin))
+
+
+@lru_cache(2048)
+def _weights(span: range, scale: float, device: torch.device) -> Tensor:
+    """Catmull-Rom's, with a row for each pixel of `span` and a column for each of its reach."""
+    read = _reach(span, scale)
+    centres = (np.array(span) + 0.5) * scale - 0.5
+    d = (abs(centres[:, None] - np.array(read)) / max(scale, 1)).clip(max=2)
+    weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+    with torch.inference_mode(False):  # Training resizes too, and could not use a tensor cached by inference.
+        return torch.from_numpy(weights / weights.sum(1, keepdims=True)).float().to(device)

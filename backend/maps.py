@@ -26,6 +26,11 @@ def pick(*parts: slice) -> Callable[[Tensor], Tensor]:
     return lambda maps: torch.cat([maps[:, part] for part in parts], 1)
 
 
+def normalised(vectors: Tensor) -> Tensor:
+    """Along dimension 1, where `F.normalize` is many times slower on a CPU."""
+    return vectors * vectors.square().sum(1, keepdim=True).clamp(min=1e-12).rsqrt()
+
+
 def unit_normal(xy: Tensor) -> Tensor:
     """XYZ from XY, which is scaled back to length 1 where it is longer."""
     squared = xy[:, :1].square() + xy[:, 1:].square()
@@ -46,15 +51,15 @@ def without_z(maps: Tensor) -> Tensor:
 def to_channels(maps: Tensor) -> Tensor:
     """The eight channels that are used. Normals in real texture sets are seldom unit length, so they are made so."""
     signed = maps * 2 - 1
-    normal = signed[:, STACK["normal"]]
-    normal *= normal.square().sum(1, keepdim=True).clamp_(min=1e-8).rsqrt_()
+    signed[:, STACK["normal"]] = normalised(signed[:, STACK["normal"]])
     return without_z(signed)
 
 
 def integrate(rise: Tensor, longest_wave: float) -> Tensor:
     """The height whose `slope` is nearest to `rise`, without waves much longer than `longest_wave` pixels."""
     rows, columns = rise.shape[2:]
-    up, right = -2 * math.pi * torch.fft.fftfreq(rows)[:, None], 2 * math.pi * torch.fft.rfftfreq(columns)
+    up = -2 * math.pi * torch.fft.fftfreq(rows, device=rise.device)[:, None]
+    right = 2 * math.pi * torch.fft.rfftfreq(columns, device=rise.device)
     x, y = torch.fft.rfft2(rise).split(1, 1)
     spectrum = -1j * (right * x + up * y) / (right**2 + up**2 + (2 * math.pi / longest_wave) ** 2)
     return torch.fft.irfft2(spectrum, (rows, columns))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .errors import is_out_of_memory
 from .fields import Field
 from .protocol import Size, Tile
 from .tiling import runs, wraps
@@ -65,20 +64,14 @@ class Patches:
         batch_size: int = 1,
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
-        """The blend of `function` over all patches. A batch that does not fit in memory is halved."""
+        """The blend of `function` over all patches."""
         waiting = list(itertools.product(range(len(self.rows.starts)), range(len(self.columns.starts))))
         count, read = len(waiting), source.size[0] // self.columns.length
         result = torch.empty(0)
         while batch := waiting[:batch_size]:
             on_batch(0)
             inputs = [source.crop(self.rows.span(row, read), self.columns.span(column, read)) for row, column in batch]
-            try:
-                outputs = function(torch.cat(inputs)).cpu()
-            except RuntimeError as error:
-                if len(batch) == 1 or not is_out_of_memory(error):
-                    raise
-                batch_size = len(batch) // 2
-                continue
+            outputs = function(torch.cat(inputs)).cpu()
             scale = outputs.shape[3] // self.columns.side
             if not result.numel():
                 result = torch.zeros(

@@ -22,9 +22,9 @@ from .masks import composite, feathered
 from .meter import DECODE_COST, SAVE_COST, Meter
 from .model import Model
 from .names import slug
-from .pixels import to_image, to_images
+from .pixels import reduced_field, to_image, to_images
 from .planning import Plan
-from .preview import render_preview
+from .preview import SIDE, render_preview
 from .protocol import MATERIAL_FORMAT, VERSION, BadInput, Material, Precision, Progress, Request
 from .refinement import Refinement
 from .runner import Runner
@@ -32,6 +32,7 @@ from .sampling import Start, step_count
 from .stage import Stage
 
 PathName = str | PathLike[str]
+ON_HOST_NOTE = "The GPU's memory was full, so this ran partly on the CPU. Close what else uses the GPU to speed it up."
 
 
 class Pipeline(Runner):
@@ -76,6 +77,7 @@ class Pipeline(Runner):
         stages = planning.stages(self, plan)
         parent = home.absolute(out) if out else home.materials_folder()
         files.check_writable(parent)
+        self.room.relax()
         for stage in stages:
             report("Loading the model", 0)
             stage.load()
@@ -95,7 +97,8 @@ class Pipeline(Runner):
                 started, alone = time.perf_counter() - share, replace(plan, request=single)
                 folder, maps = self._write(alone, stages, latent, self._maps(alone, latent, meter), parent, meter)
                 seconds = round(time.perf_counter() - started, 3)
-                yield Material(folder, maps, folder / PREVIEW, single.seed or 0, self.model.name, seconds, notes)
+                said = notes + (ON_HOST_NOTE,) * bool(self.room.on_host)
+                yield Material(folder, maps, folder / PREVIEW, single.seed or 0, self.model.name, seconds, said)
             started = time.perf_counter()
 
     def _cost(self, plan: Plan) -> float:
@@ -147,7 +150,7 @@ class Pipeline(Runner):
         names = {kind: f"{name}_{kind}.png" for kind in STACK}
         picks = {names[kind]: pick(part) for kind, part in STACK.items()}
         images = to_images(maps, picks, {names["height"]}, meter.part("Finishing", math.prod(plan.size) * SAVE_COST))
-        images[PREVIEW] = to_image(render_preview(maps))
+        images[PREVIEW] = to_image(render_preview(reduced_field(images.values(), 2 * SIDE, maps.tile)))
         # The recipe keeps what the model saw, so it needs no path on this machine.
         images |= {file: image for file, image in ((PROMPT_IMAGE, plan.image), (MASK, plan.mask)) if image}
         request = replace(

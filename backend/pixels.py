@@ -1,19 +1,22 @@
 """From tensors to image files."""
 
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
 from .fields import Field
+from .protocol import Tile
 
 SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"format": "PNG", "compress_level": 1},
+    ".png": {"format": "PNG", "compress_type": zlib.Z_RLE},  # As fast as level 1, and two thirds of its size.
     ".jpg": {
         "format": "JPEG",
         "quality": 95,
@@ -25,8 +28,9 @@ SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 
 def to_image(values: Tensor, bits: int = 8) -> Image.Image:
     """From (1, C, H, W) in [0, 1]."""
-    levels = (values[0].clamp(0, 1) * (2**bits - 1)).round_().permute(1, 2, 0).squeeze(2).numpy()
-    return Image.fromarray(levels.astype(np.uint16 if bits == 16 else np.uint8, order="C"))
+    levels = values[0].clamp(0, 1).mul_(2**bits - 1).add_(0.5).numpy().astype(np.uint16 if bits == 16 else np.uint8)
+    planes = [Image.fromarray(plane) for plane in levels]
+    return planes[0] if len(planes) == 1 else Image.merge("RGBA"[: len(planes)], planes)
 
 
 def to_images(
@@ -41,6 +45,15 @@ def to_images(
                 images[name] = Image.new(piece.mode, field.size)
             images[name].paste(piece, (columns.start, rows.start))
     return images
+
+
+def reduced_field(images: Iterable[Image.Image], long_side: int, tile: Tile) -> Field:
+    """The images' channels together, averaged down to no less than `long_side`."""
+    planes = []
+    for image in images:
+        plain, top = (image.convert("I"), 65535) if image.mode == "I;16" else (image, 255)
+        planes.append(np.asarray(plain.reduce(max(1, max(image.size) // long_side)), np.float32) / top)
+    return Field.of(torch.from_numpy(np.dstack(planes)).permute(2, 0, 1).contiguous()[None], tile)
 
 
 def save_images(images: Mapping[str, Image.Image], folder: Path) -> None:

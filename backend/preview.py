@@ -6,15 +6,10 @@ import torch
 from torch import Tensor
 
 from .fields import Field, fitted
-from .maps import STACK, to_channels, to_maps
+from .maps import STACK, normalised, to_channels, to_maps
 
 SIDE = 256
 LAMP, EYE = (-0.9, 0.9, 1.5), (0.0, 0.0, 3.0)  # The tile spans -1 to 1.
-
-
-def normalised(vectors: Tensor) -> Tensor:
-    """Along dimension 1, where `F.normalize` is many times slower on a CPU."""
-    return vectors * vectors.square().sum(1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

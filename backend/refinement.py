@@ -96,7 +96,12 @@ class Refinement:
         field = Field.of(latent, self.tile)
         decode = self._with_shared_norms(Autoencoder.decode, mosaic(field, max(2, self.core // 4)))
         patches = Patches(field.size, field.tile, self.core)
-        return patches.apply(lambda patch: finish(decode(patch)[:, USED].cpu()), field, on_patch, dtype=torch.float16)
+        device = self.runner.device if self.runner.device.type == "cuda" else "cpu"  # Others may lack its transforms.
+
+        def finished(patch: Tensor) -> Tensor:
+            return finish(decode(patch)[:, USED].contiguous().to(device))
+
+        return patches.apply(finished, field, on_patch, dtype=torch.float16)
 
     def _with_shared_norms(self, method: Callable[..., Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
         shared, run = SharedNorms(method), partial(self.runner.vae.run, patch=True)
@@ -111,17 +116,21 @@ def anchor(detailed: Field, base: Field, on_block: Callable[[float], None]) -> F
     """
     plain, wanted = base.resized(detailed.size), base.map(to_maps)
     correction, gain = torch.zeros(1, USED.stop, *base.size[::-1], dtype=torch.float16), 1.0
-    for attempt in range(12):
+
+    def corrected() -> Field:
         faded = detailed if gain == 1 else plain.map(partial(torch.lerp, weight=gain), detailed)
-        result = faded.map(torch.add, Field.of(correction, base.tile).resized(detailed.size))
-        reduced = result.map(to_maps).resized(base.size).map(to_channels).map(to_maps)
+        return faded.map(torch.add, Field.of(correction, base.tile).resized(detailed.size))
+
+    for attempt in range(12):
+        reduced = (corrected() if attempt else detailed).map(to_maps).resized(base.size).map(to_channels).map(to_maps)
         error = wanted.map(torch.sub, reduced).whole(torch.float16, on_block)
         drift = max(float(error[:, part].float().square().mean().sqrt()) for part in STACK.values())
-        if attempt and drift < MAX_DRIFT:
+        if drift >= MAX_DRIFT or not attempt:
+            correction = correction + 2 * without_z(error)
+        if drift < MAX_DRIFT:
             break
-        correction = correction + 2 * without_z(error)
         gain *= 0.6 if attempt >= 4 else 1
-    return result
+    return corrected()
 
 
 def _relief(base: Field) -> float:

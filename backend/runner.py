@@ -14,6 +14,7 @@ from .model import Model
 from .networks.autoencoder import Autoencoder, AutoencoderConfig
 from .networks.unet import UNet, UNetConfig
 from .protocol import Request, Sampler, Tile
+from .room import Room
 from .sampling import SAMPLERS, Start, seeded_noise
 from .stage import Stage
 
@@ -22,14 +23,14 @@ Denoise = Callable[[Tensor, int, Tile], Tensor]  # The mixed prediction for late
 
 class Runner:
     def __init__(self, model: Model, device: torch.device, dtypes: list[torch.dtype]) -> None:
-        self.model, self.device = model, device
+        self.model, self.device, self.room = model, device, Room(device)
         self.vae_config = model.config("vae", AutoencoderConfig)
         # On a CPU, converting CLIP's weights would take longer than running it once.
-        self.embedder = Embedder(model, device, [torch.float32] if device.type == "cpu" else dtypes)
-        self.vae = Stage(model, "vae", Autoencoder, AutoencoderConfig, device, dtypes, graphed=True)
+        self.embedder = Embedder(model, device, [torch.float32] if device.type == "cpu" else dtypes, self.room)
+        self.vae = Stage(model, "vae", Autoencoder, AutoencoderConfig, device, dtypes, self.room, graphed=True)
         self.unets, self.refiners = (
             {
-                sampler: Stage(model, part, UNet, UNetConfig, device, dtypes, graphed=True)
+                sampler: Stage(model, part, UNet, UNetConfig, device, dtypes, self.room, graphed=True)
                 for sampler, part in parts.items()
             }
             for parts in (UNETS, REFINERS)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic
 
 import torch
@@ -11,6 +12,7 @@ from .devices import NAMES
 from .graphs import Graphs
 from .model import Model
 from .networks.tuning import Network, Placement, tune
+from .room import HOST, Room
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class Stage(Generic[Network]):
         config_type: type,
         device: torch.device,
         dtypes: list[torch.dtype],
+        room: Room | None = None,
         graphed: bool = False,
     ) -> None:
         self.model, self.part, self.build, self.config_type = model, part, build, config_type
@@ -31,18 +34,19 @@ class Stage(Generic[Network]):
         self.graphed = graphed and device.type == "cuda" and not torch.version.hip
         self.network: Network | None = None
         self.graphs: Graphs | None = None
+        self.room = room or Room(device)
+        self.room.stages.add(self)
+
+    @property
+    def place(self) -> Placement:
+        return Placement(HOST, torch.float32) if self in self.room.on_host else Placement(self.device, self.dtypes[0])
 
     @property
     def precision(self) -> str:
-        return NAMES[self.dtypes[0]]
+        return NAMES[self.place.dtype]
 
     def load(self) -> Network:
-        if self.network is None:
-            self.model.fingerprint(self.part)  # Now, so that it describes the weights in use should the file change.
-            place = Placement(self.device, self.dtypes[0])
-            self.network = tune(self.model.load(self.part, self.build, self.config_type, place), place)
-            self.graphs = Graphs(self.device) if self.graphed else None
-        return self.network
+        return self.room.fitting(self, self._load)
 
     def unload(self) -> None:
         self.network = self.graphs = None
@@ -53,19 +57,37 @@ class Stage(Generic[Network]):
         A `patch` of a larger picture may well be flat, and runs under statistics that no graph could follow.
         """
         sound = (lambda result: bool(result.sum().isfinite())) if patch else is_sound
-        while not sound(result := self._call(method, arguments, graphed=not patch)):
-            if len(self.dtypes) == 1:
+        call = partial(self._call, method, arguments, graphed=not patch)
+        while not sound(result := self.room.fitting(self, call, len(arguments[0]))):
+            if self.place.dtype == self.dtypes[-1]:
                 raise self.model.damaged(f"{self.part} gives non-finite or constant values even in fp32")
             failed = NAMES[self.dtypes.pop(0)]
             log.warning("%s gave unusable values in %s, and continues in %s.", self.part, failed, self.precision)
             self.unload()
         return result
 
+    def _load(self) -> Network:
+        if self.network is None:
+            self.room.make_way()
+            self.model.fingerprint(self.part)  # Now, so that it describes the weights in use should the file change.
+            self.network = tune(self.model.load(self.part, self.build, self.config_type, self.place), self.place)
+            self.graphs = Graphs(self.device) if self.graphed and not self.room.is_tight else None
+        return self.network
+
     def _call(self, method: Callable[..., Tensor], arguments: tuple[Any, ...], graphed: bool) -> Tensor:
-        network = self.load()
-        placed = [argument.to(self.device) if isinstance(argument, Tensor) else argument for argument in arguments]
+        """The first argument is a batch, and so is any other tensor of its length."""
+        network, count = self._load(), len(arguments[0])
+        call = partial(self.graphs.run, method) if self.graphs and graphed else method
+        size = self.room.batch_limits.get(self, count)
+
+        def share(argument: Any, first: int) -> Any:
+            if not isinstance(argument, Tensor):
+                return argument
+            return (argument[first : first + size] if len(argument) == count else argument).to(self.place.device)
+
         with torch.inference_mode():
-            return self.graphs.run(method, network, *placed) if self.graphs and graphed else method(network, *placed)
+            results = [call(network, *(share(each, first) for each in arguments)) for first in range(0, count, size)]
+            return (torch.cat(results) if len(results) > 1 else results[0]).to(self.device)
 
 
 def is_sound(batch: Tensor) -> bool:

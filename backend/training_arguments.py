@@ -17,7 +17,11 @@ def add_training_commands(commands: Any) -> dict[str, ArgumentParser]:
     many: dict[str, Any] = {"action": "append", "default": []}
     train = commands.add_parser("train", help="train or fine-tune a model, or continue a run")
     train.add_argument("folder", metavar="RUN", help="the run's folder: a new one, or one to continue")
-    train.add_argument("--preset", choices=("paper", "starter", "smoke"), help="default: paper")
+    train.add_argument(
+        "--preset",
+        choices=("paper", "starter", "smoke"),
+        help="default: paper, or starter with --from a model of that size",
+    )
     train.add_argument("--materials", metavar="SOURCE", help=MATERIALS, **many)
     train.add_argument("--textures", metavar="FOLDER", help="tiling pictures without maps, for stage 5", **many)
     train.add_argument("--from", dest="start", metavar="MODEL", help="the model to fine-tune")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 from stablematerials import Pipeline, Request
+from stablematerials.contact import contact_sheet
 from stablematerials.maps import BASECOLOR, ROUGHNESS
 from stablematerials.networks.unet import UNet
 from stablematerials.training.evaluation.report import picture
-from stablematerials.training.evaluation.sheet import contact_sheet
 from stablematerials.training.noising import Noising
 from stablematerials.training.starter.samples import Composer
 from stablematerials.training.starter.vocabulary import WITHHELD

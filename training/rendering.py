@@ -5,8 +5,8 @@ import math
 import torch
 import torch.nn.functional as F
 from stablematerials.fields import Field
-from stablematerials.maps import BASECOLOR, METALLIC, NORMAL_XY, ROUGHNESS, to_maps
-from stablematerials.preview import normalised, reflectance, render_preview
+from stablematerials.maps import BASECOLOR, METALLIC, NORMAL_XY, ROUGHNESS, normalised, to_maps
+from stablematerials.preview import reflectance, render_preview
 from torch import Tensor
 
 MIN_ROUGHNESS = 0.1  # A point light on a mirror is a spike that no gradient survives.

@@ -30,7 +30,7 @@ class TunedGroupNorm(nn.Module):
         if self.name not in known:
             known[self.name] = self._scale_and_shift(x)
         scale, shift = known[self.name]
-        return torch.addcmul(shift, x, scale)
+        return torch.addcmul(shift.to(x), x, scale.to(x))
 
     def _scale_and_shift(self, x: Tensor) -> tuple[Tensor, Tensor]:
         variances, means = (each.unflatten(1, (self.groups, -1)) for each in _channel_moments(x))
@@ -38,7 +38,7 @@ class TunedGroupNorm(nn.Module):
         variance = variances.mean(2, keepdim=True) + between
         scale = self.weight.view(self.groups, -1) * (variance + self.eps).rsqrt()
         shift = self.bias.view(self.groups, -1) - mean * scale
-        return scale.to(x).view(len(x), -1, 1, 1), shift.to(x).view(len(x), -1, 1, 1)
+        return scale.view(len(x), -1, 1, 1), shift.view(len(x), -1, 1, 1)
 
 
 def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -126,19 +126,6 @@ def test_patches_blend_to_exactly_the_whole():
         torch.testing.assert_close(blended, shifted)
 
 
-def test_the_batch_shrinks_until_it_fits():
-    sizes, whole = [], torch.rand(1, 1, 48, 48)
-
-    def network(batch):
-        sizes.append(len(batch))
-        if len(batch) > 2:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return batch
-
-    torch.testing.assert_close(Patches((48, 48), "xy", 16).apply(network, Field.of(whole, "xy"), ignore, 8), whole)
-    assert sizes == [8, 4, 2, 2, 2, 2, 1]
-
-
 @pytest.mark.parametrize(
     ("refiner", "sampler", "part", "timesteps", "stages"),
     [

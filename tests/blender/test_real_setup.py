@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -35,8 +34,7 @@ def test_killed_halfway_and_resumed(bare):
     with other_blender(SET_UP, seconds=None, **bare) as blender:
         next(line for line in blender.stdout if line.startswith("Fetching") and int(line.split()[-1][:-1]) >= 40)
         children = Path(f"/proc/{blender.pid}/task/{blender.pid}/children").read_text().split()
-        for pid in (blender.pid, *children):
-            os.kill(int(pid), signal.SIGKILL)
+        blender.kill()
     wait_for(lambda: not any(os.access(f"/proc/{pid}/cwd", os.F_OK) for pid in children))
     assert children and not (engine / "complete.json").exists()
     log = engine.with_name("setup.log")

@@ -57,14 +57,14 @@ class Encoding:
         seed(settings.seed, kind, number)
         whole = from_bytes(sample.tensors["tile"])
         if kind == "details":  # When refining, the prompt describes the whole material and not the patch.
-            views, shown = list(from_bytes(sample.tensors["details"])), [whole] * len(sample.tensors["details"])
+            views, shown = list(from_bytes(sample.tensors["details"])), [whole]
         else:
             views = shown = [whole, *(_another_view(whole) for _ in range(settings.views - 1))]
         tile: Tile = "none" if kind == "details" else "xy"
         images = torch.cat([self.embedder.embed(to_image(self._picture(view[None]))) for view in shown])
         tensors = {
             "latent": torch.cat([self._latent(view[None], tile) for view in views]).half(),
-            "image": images,
+            "image": images.expand(len(views), -1).contiguous(),
             "text": self.embedder.embed(sample.caption)[0] if sample.caption else images[0].clone(),
             "unconditional": self.embedder.embed(UNCONDITIONAL)[0].clone(),
         }

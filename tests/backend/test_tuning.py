@@ -1,0 +1,84 @@
+"""Each speed-up against the plain operation that it stands for."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from stablematerials.model import Model
+from stablematerials.networks import convolutions
+from stablematerials.networks.layers import Conv
+from stablematerials.networks.norm import TunedGroupNorm
+from stablematerials.networks.tuning import Placement, ProductConv, tune
+from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.refinement import _detail
+
+CPU = torch.device("cpu")
+
+
+def plain(x, weight, bias, stride, tile):
+    for axis, margins in (("x", (1, 1, 0, 0)), ("y", (0, 0, 1, 1))):
+        x = F.pad(x, margins, "circular" if axis in tile else "constant")
+    return F.conv2d(x.double(), weight.double(), bias.double(), stride)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_convolving_by_products_is_convolving(monkeypatch, seed):
+    rng, _ = random.Random(seed), torch.manual_seed(seed)
+    monkeypatch.setattr(convolutions, "BLOCKS", rng.choice([1, 7, 128]))
+    monkeypatch.setattr(convolutions, "KERNELS", rng.choice([3, 128]))
+    x = torch.randn(rng.randint(1, 3), 5, rng.choice([1, 2, 6, 13, 40]), rng.choice([1, 3, 8, 25]))
+    weight, bias, tile = torch.randn(7, 5, 3, 3), torch.randn(7), rng.choice(["xy", "x", "y", "none"])
+    results = [(convolutions.winograd(x, weight, bias, tile, side), 1) for side in convolutions.POINTS]
+    results += [(convolutions.unrolled(x, weight, bias, stride, tile), stride) for stride in (1, 2)]
+    for result, stride in results:
+        exact = plain(x, weight, bias, stride, tile)
+        assert result.shape == exact.shape and (result - exact).norm() / exact.norm() < 2e-5
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [(torch.float32, ProductConv), (torch.bfloat16, Conv)])
+def test_products_serve_wide_layers_in_fp32(dtype, kind):
+    wide, narrow = tune(torch.nn.Sequential(Conv(64, 96), Conv(64, 9)), Placement(CPU, dtype))
+    assert (type(wide), type(narrow)) == (kind, Conv)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_large_group_norm(monkeypatch, dtype, on_cpu):
+    """A GPU's way runs here too. The variance is past the range of fp16."""
+    norm, _ = torch.nn.GroupNorm(4, 16).requires_grad_(False), torch.manual_seed(0)
+    norm.weight.normal_(), norm.bias.normal_()
+    x = (400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)).to(
+        dtype, memory_format=torch.channels_last
+    )
+    exact = norm.double()(x.double())
+    monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)
+    monkeypatch.delattr(F, "group_norm")
+    result = TunedGroupNorm(norm.to(dtype), "norm")(x)
+    assert result.dtype == dtype and (result - exact).norm() / exact.norm() < max(1e-5, torch.finfo(dtype).eps)
+
+
+def test_detail_is_taken_without_leaving_the_device():
+    assert _detail(torch.empty(1, 8, 144, 80, device="meta"), 2, 0.1).is_meta
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("dtype", "mapped"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_weights_are_either_mapped_or_converted_and_never_both(copy, dtype, mapped):
+    place = Placement(CPU, dtype)
+    unet = tune(Model(copy.folder).load("unet_lcm", UNet, UNetConfig, place), place)
+    assert unet.conv_in.weight.dtype == dtype
+    assert (str(copy.folder) in Path("/proc/self/maps").read_text()) == mapped
+
+
+def test_a_material_needs_none_of_the_slow_imports(standin):
+    script = f"""
+import sys, stablematerials
+stablematerials.Pipeline.load().generate("oak", image={str(standin / "prompt.png")!r}, sample_size=64)
+print(*sys.modules)
+"""
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torch" in modules and not {"torchvision", "timm", "transformers", "torch._dynamo", "sympy"} & set(modules)
