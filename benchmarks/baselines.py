@@ -1,28 +1,29 @@
 """What one gets from diffusers, for comparison."""
 
 import random
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKL, LCMScheduler, UNet2DConditionModel
 from diffusers.pipelines import LatentConsistencyModelPipeline
-from open_clip import SimpleTokenizer
+from stablematerials.networks.clip import make_tokenizer
 from torch import Tensor, nn
 from transformers import CLIPTextModelWithProjection
+
+PARTS = {"text_encoder": CLIPTextModelWithProjection, "unet_lcm": UNet2DConditionModel, "vae": AutoencoderKL}
 
 
 class Diffusers:
     """The LCM pipeline on diffusers' networks. It tiles by circular padding, in channels-last layout."""
 
-    def __init__(self, model: Path, device: torch.device) -> None:
-        self.device, self.dtype = device, torch.float32 if device.type == "cpu" else torch.float16
-        self.text = CLIPTextModelWithProjection.from_pretrained(model / "text_encoder").to(device, self.dtype)
-        self.unet = UNet2DConditionModel.from_pretrained(model / "unet_lcm").to(device, self.dtype)
-        self.vae = AutoencoderKL.from_pretrained(model / "vae").to(device, self.dtype)
-        self.scheduler = LCMScheduler.from_pretrained(model / "scheduler")
-        self.tokenizer = SimpleTokenizer()
+    def __init__(self, model: str, device: str) -> None:
+        self.device, self.dtype = torch.device(device), torch.float32 if device == "cpu" else torch.float16
+        self.text, self.unet, self.vae = (
+            kind.from_pretrained(model, subfolder=part).to(self.device, self.dtype) for part, kind in PARTS.items()
+        )
+        self.scheduler = LCMScheduler.from_pretrained(model, subfolder="scheduler")
+        self.tokenizer = make_tokenizer(77)
         self.prepare()
 
     def prepare(self) -> None:
@@ -33,35 +34,50 @@ class Diffusers:
 
     def set_tiling(self, on: bool) -> None:
         for convolution in convolutions(self.unet):
-            convolution.padding_mode = "circular" if on and convolution.kernel_size != (1, 1) else "zeros"
+            convolution.padding_mode = "circular" if on else "zeros"
 
     def decode(self, latent: Tensor) -> Tensor:
         return self.vae.decode(latent).sample
 
-    @torch.inference_mode()
-    def generate(self, text: str, seed: int, size: int, steps: int = 4, guidance: float = 10) -> tuple[Tensor, Tensor]:
-        """The latent, and the decoded channels on the host."""
-        prompt = self.text(self.tokenizer(text).to(self.device)).text_embeds[:, None]
+    @torch.no_grad()
+    def generate(self, text: str, count: int) -> tuple[Tensor, Tensor]:
+        """From seed 1, at 512 px in 4 steps with guidance 10: the latents, and the decoded channels on the host."""
+        prompt = self.text(self.tokenizer(text).to(self.device)).text_embeds[:, None].expand(count, -1, -1)
         embed = LatentConsistencyModelPipeline.get_guidance_scale_embedding
-        strength = embed(None, torch.tensor([guidance - 1.0]), 256).to(self.device, self.dtype)
-        generator = torch.Generator().manual_seed(seed)
-        latent = torch.randn(1, self.unet.config.in_channels, size // 8, size // 8, generator=generator).to(self.device)
-        self.scheduler.set_timesteps(steps)
+        strength = embed(None, torch.tensor([9.0] * count), 256).to(self.device, self.dtype)
+        generator = torch.Generator().manual_seed(1)
+        latent = torch.randn(count, self.unet.config.in_channels, 64, 64, generator=generator).to(self.device)
+        self.scheduler.set_timesteps(4)
         for step, timestep in enumerate(self.scheduler.timesteps):
-            self.set_tiling(step >= steps // 4)
-            prediction = self.unet(latent.to(self.dtype), timestep, prompt, timestep_cond=strength).sample
-            latent = self.scheduler.step(prediction.float(), timestep, latent, generator=generator).prev_sample
+            self.set_tiling(step >= 1)
+            inputs = latent.to(self.dtype), timestep.to(self.device), prompt
+            prediction = self.unet(*inputs, timestep_cond=strength).sample.float()
+            latent = self.scheduler.step(prediction, timestep, latent, generator=generator).prev_sample
         return latent, self.decode((latent / self.vae.config.scaling_factor).to(self.dtype)).float().cpu()
 
 
+class Expert(Diffusers):
+    """B: compiled as well, under CUDA graphs on a GPU, and with prepacked weights on a CPU."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        options = {"freezing": True} if self.device.type == "cpu" else {"triton.cudagraphs": True}
+        for network in (self.unet, self.vae.decoder):
+            network.compile(fullgraph=True, dynamic=False, options=options)
+
+    def set_tiling(self, on: bool) -> None:
+        super().set_tiling(on)
+        torch.compiler.cudagraph_mark_step_begin()
+
+
 class Published(Diffusers):
-    """The published pipeline's method: it rolls and pads around every convolution, and decodes a wrapped-out latent."""
+    """A: the published pipeline's method. It rolls around every convolution, and decodes a wrapped-out latent."""
 
     MARGIN = 4
 
     def prepare(self) -> None:
         self.rolling, self.shift = False, (0, 0)
-        for convolution in convolutions(self.unet):
+        for convolution in convolutions(self.unet, smallest=1):
             convolution.register_forward_pre_hook(self._roll)
             convolution.register_forward_hook(self._unroll)
 
@@ -85,5 +101,5 @@ class Published(Diffusers):
         return output[..., inner, inner].roll([-shift // stride for shift in self.shift], (2, 3))
 
 
-def convolutions(network: nn.Module) -> list[nn.Conv2d]:
-    return [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+def convolutions(network: nn.Module, smallest: int = 3) -> list[nn.Conv2d]:
+    return [each for each in network.modules() if isinstance(each, nn.Conv2d) and each.kernel_size[0] >= smallest]

@@ -6,15 +6,12 @@ MODEL is the published model or its full-size stand-in, and RUN a new folder. On
 """
 
 import argparse
-import multiprocessing
-import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import torch
+from measuring import alone, command_line, host_memory
 from stablematerials.devices import describe
 from stablematerials.training.opening import open_run
 from stablematerials.training.run import STAGES
@@ -40,42 +37,32 @@ def measure(stage: str, arguments: argparse.Namespace) -> str:
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
 
-    process, done, peak = psutil.Process(), threading.Event(), 0
-
-    def watch() -> None:
-        nonlocal peak
-        while not done.wait(0.02):
-            peak = max(peak, process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
     before, started = [weight.flatten()[:8].clone() for weight in weights], time.process_time()
-    loss = sum(loop.step().values())
+    with host_memory() as host:
+        loss = sum(loop.step().values())
     seconds = time.process_time() - started
-    done.set()
     moved = sum(not torch.equal(old, new.flatten()[:8]) for old, new in zip(before, weights, strict=True))
     if stage in NEEDED_LATER and not run.is_finished(stage):
         with drafted(run.result(stage)) as draft:
             loop.task.save(draft)
-    peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else peak
+    peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else host.bytes
     trained = sum(weight.numel() for weight in weights) / 1e6
     figures = f"{trained:.0f} | {seconds:.0f} | {peak / 1e9:.1f} | {loss:.3f} | {moved} of {len(before)}"
     return f"| {stage} | {figures} | {describe(device)} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("model")
     parser.add_argument("run", type=Path)
     parser.add_argument("--materials", required=True)
     parser.add_argument("--textures", required=True)
     parser.add_argument("--stages", nargs="+", default=STAGES[1:], choices=STAGES[1:])
-    parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     print("| Stage | Million weights trained | Processor seconds | Peak GB | Loss | Tensors changed | Device |")
     print("|---|---|---|---|---|---|---|")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for stage in arguments.stages:
-            print(pool.submit(measure, stage, arguments).result(), flush=True)
+    for stage in arguments.stages:
+        print(alone(measure, stage, arguments), flush=True)
 
 
 if __name__ == "__main__":

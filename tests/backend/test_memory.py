@@ -87,6 +87,7 @@ from stablematerials.cli import main
 main(["generate", "slate", "--sample-size", "64"])
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 150 * 2**20, -1))
 print(main(["generate", "slate", "--sample-size", "1024", "--steps", "1"]))
+resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))
 print(main(["generate", "slate", "--sample-size", "64"]))
 """
 
