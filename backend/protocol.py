@@ -5,6 +5,7 @@ Standard library only: the add-on carries a copy.
 
 import json
 import secrets
+import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -39,7 +40,11 @@ SIZE_RANGE = (16, 8192)
 SAMPLE_SIZE_RANGE = (64, 1024)
 SAMPLE_SIZE_STEP = 64
 MAX_IMAGE_PIXELS = 2**27
+MAX_IMAGE_SIDE = 2**16 - 1
+MAX_IMAGE_BYTES = 2**30
+MAX_PATH = 4096
 MAX_MESSAGE_BYTES = 2**20
+JOINERS = "\u200c\u200d"  # Invisible, but part of Persian and Indic words and of emoji.
 
 STARTER_NOTE = (
     "This is the small starter model. For full quality, download the published one: "
@@ -133,7 +138,7 @@ class Request:
         known = [field.name for field in fields(cls)]
         if not isinstance(data, Mapping):
             raise BadInput("The request is not an object.", f"Give its fields by name: {', '.join(known)}.")
-        if unknown := sorted(set(data) - set(known)):
+        if unknown := [name for name in data if name not in known]:
             raise BadInput(f"A request has no field {quote(unknown[0])}.", f"Its fields are {', '.join(known)}.")
         return cls(**data)
 
@@ -175,16 +180,41 @@ def json_line(message: Mapping[str, Any]) -> str:
 
 def one_line(text: str) -> str:
     """`text` without line breaks or terminal control codes."""
-    return "".join(character if character.isprintable() else " " for character in text).strip()
+    return "".join(character if _is_text(character) else " " for character in text).strip()
+
+
+def _is_text(character: str) -> bool:
+    """What is unassigned is most likely an emoji that is newer than this Python."""
+    return character.isprintable() or character in JOINERS or unicodedata.category(character) == "Cn"
 
 
 def quote(value: object) -> str:
-    text = repr(value)
+    try:
+        return shortened(repr(value))
+    except (ValueError, RecursionError):  # Thousands of digits, or of nested lists.
+        return f"an oversized {type(value).__name__}"
+
+
+def shortened(text: str) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def check_image_size(name: object, width: int, height: int) -> None:
+    if not width * height:
+        raise BadInput(f"The image {name} has no pixels: its file is missing or damaged.", "Reload or replace it.")
+    if width * height > MAX_IMAGE_PIXELS or max(width, height) > MAX_IMAGE_SIDE:
+        remedy = f"Scale it down to at most {MAX_IMAGE_PIXELS:,} pixels, and {MAX_IMAGE_SIDE:,} a side."
+        raise BadInput(f"The image {name} is {width}x{height}.", remedy)
+
+
+def check_image_bytes(name: object, size: int) -> None:
+    if size > MAX_IMAGE_BYTES:
+        problem = f"The image {name} takes over {MAX_IMAGE_BYTES // 2**20:,} MiB."
+        raise BadInput(problem, "Save a flat copy as PNG or JPEG, without its metadata.")
+
+
 def choice(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
-    if value not in allowed:
+    if not isinstance(value, str) or value not in allowed:
         raise BadInput(f"The {name} cannot be {quote(value)}.", f"Choose from {', '.join(allowed)}.")
     return value
 
@@ -200,9 +230,10 @@ def _text(name: str, value: object) -> str:
 
 
 def _path(name: str, value: object) -> str | None:
-    if not isinstance(value, str | PathLike) or "\0" in str(value):
+    path = fspath(value) if isinstance(value, PathLike) else value
+    if not isinstance(path, str) or "\0" in path or len(path) > MAX_PATH:
         raise BadInput(f"The {name} cannot be {quote(value)}.", "Give the path of a file.")
-    return fspath(value) or None
+    return path or None
 
 
 def _integer(name: str, value: Any, low: int, high: int) -> int:
@@ -227,8 +258,8 @@ def _strength(name: str, value: Any) -> float:
 def _size(name: str, value: Any, low: int, high: int, step: int) -> Size:
     """From 512, "512", "512x256" or (512, 256)."""
     sides = value if isinstance(value, tuple | list) else [value]
-    if isinstance(value, str):
-        sides = [int(side) if side.strip().isdecimal() else side for side in value[:40].lower().split("x")]
+    if isinstance(value, str) and len(value) <= 40:
+        sides = [int(side.strip()) if side.strip().isdecimal() else side for side in value.lower().split("x")]
     allowed = range(low, high + 1, step)
     if len(sides) not in (1, 2) or not all(isinstance(side, Integral) and int(side) in allowed for side in sides):
         kind = "sides" if step == 1 else f"multiples of {step}"
