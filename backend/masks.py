@@ -1,13 +1,16 @@
 """The mask of a repaint: white is made anew, black and transparent stay."""
 
+import math
+from functools import reduce
+
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageChops
 from torch import Tensor
 
 from .fields import Field, fitted
-from .images import read_image
+from .images import read_plain
 from .maps import STACK
 from .protocol import BadInput, Size, Tile
 
@@ -17,15 +20,26 @@ FEATHER = 1 / 64  # How far the edge fades outwards, as a share of the long side
 
 def read_mask(path: str, material: Size) -> Image.Image:
     """Stretched over the material, whatever its own size."""
-    mask = read_image(path, background=(0, 0, 0)).convert("L")
-    size = fitted(material, min(WORKING_SIDE, max(material)))
-    # By the maximum, since an average would turn a thin white line grey.
-    reduced = F.adaptive_max_pool2d(torch.from_numpy(np.array(mask, np.float32))[None], size[::-1])
-    mask = Image.fromarray(reduced[0].byte().numpy())
+    values = _strength(read_plain(path))
+    for length in reversed(fitted(material, min(WORKING_SIDE, max(material)))):
+        values = _strongest_rows(values, length).T
+    mask = Image.fromarray(values)
     mask = mask.point(lambda value: value if value > 4 else 0)  # JPEG leaves specks in what was black.
     if not mask.getbbox():
         raise BadInput("The mask is all black or transparent.", "Paint white where the material should change.")
     return mask
+
+
+def _strength(image: Image.Image) -> np.ndarray:
+    """The brightest channel, so that a stroke of pure blue counts in full, and then as far as it is opaque."""
+    strength = reduce(ImageChops.lighter, (image.getchannel(band) for band in image.getbands() if band != "A"))
+    return np.asarray(ImageChops.multiply(strength, image.getchannel("A")) if image.has_transparency_data else strength)
+
+
+def _strongest_rows(values: np.ndarray, count: int) -> np.ndarray:
+    """Stretched to `count` rows by the maximum, since an average would turn a thin white line grey."""
+    values, rows = np.ascontiguousarray(values), len(values)
+    return np.stack([values[row * rows // count : math.ceil((row + 1) * rows / count)].max(0) for row in range(count)])
 
 
 def feathered(mask: Image.Image, tile: Tile) -> Field:

@@ -1,5 +1,6 @@
 """What an edit or an export starts from: one of our material folders, or a texture set from elsewhere."""
 
+import os
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -13,8 +14,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from . import home
+from .colour import in_mode
 from .fields import Field, fitted
-from .images import read_data, read_rgba
+from .images import read_data, read_plain
 from .library import LATENT, RECORD, Folder
 from .maps import integrate, unit_normal
 from .protocol import MAX_ASPECT, SIZE_RANGE, BadInput, Tile
@@ -54,23 +56,27 @@ class Source:
             and (file := folder.extra(LATENT))
         ):
             with suppress(SafetensorError, KeyError):
-                latent = load_file(file)["latent"].float().clone()
-                return latent if latent.shape == shape and latent.isfinite().all() else None
+                if (stored := load_file(file)["latent"]).shape == shape:
+                    latent = stored.float().clone()
+                    return latent if latent.isfinite().all() else None
         return None
 
 
 def read_source(path: str | Path, tile: Tile | None = None, opengl: bool = False) -> Source:
     """`tile` defaults to the recipe's, and for a texture set to both axes. `opengl` vouches for a bare normal map."""
-    path = home.absolute(path).resolve()
-    if not path.is_dir():
+    if not os.path.isdir(path := home.absolute(path)):  # noqa: PTH112 (pathlib's raises on a long name)
         raise BadInput(f"There is no folder {path}.", "Give a material's folder, or that of an unpacked texture set.")
-    folder = Folder.read(path) if (path / RECORD).exists() else None
-    files = dict(folder.maps) if folder else find_maps(path)
+    path = path.resolve()
+    try:
+        folder = Folder.read(path) if (path / RECORD).exists() else None
+        files = dict(folder.maps) if folder else find_maps(path)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read ({error.strerror}).", "Check its permissions.") from error
     if (folder or opengl) and "normal" in files:
         files.setdefault("normal_gl", files.pop("normal"))
     tile = tile or (folder.recipe.request.tile if folder else None) or "xy"
     maps, notes = _assemble(files, tile)
-    return Source(path.name, maps, folder, notes)
+    return Source(path.name.encode(errors="replace").decode(), maps, folder, notes)  # Linux allows any bytes.
 
 
 def find_maps(folder: Path) -> dict[str, Path]:
@@ -102,10 +108,10 @@ def _assemble(files: dict[str, Path], tile: Tile) -> tuple[Field, tuple[str, ...
         return Field.of(values, tile, 255 if array.dtype == np.uint8 else 1)
 
     def load(kind: str, channels: slice) -> Field:
-        array = read_data(_readable(files[kind]))
-        if channels != slice(0, 1) and array.shape[2] < 3:
+        array = read_data(_readable(files[kind]), channels)
+        if array.shape[2] < channels.stop - channels.start:
             raise BadInput(f"{files[kind]} is grey, where it should have three channels.", "Replace or remove it.")
-        return field(np.ascontiguousarray(array[..., channels])).resized(colour.size)
+        return field(array).resized(colour.size)
 
     def constant(*values: float) -> Field:
         return Field(
@@ -118,14 +124,15 @@ def _assemble(files: dict[str, Path], tile: Tile) -> tuple[Field, tuple[str, ...
         notes.append(f"The set has no {kind} map, so it is taken as {default:g}.")
         return constant(default)
 
-    picture, notes = read_rgba(_readable(files["basecolor"])), list[str]()
-    colour = field(np.array(picture.convert("RGB")))
+    picture, notes = read_plain(_readable(files["basecolor"])), list[str]()
+    short, long = sorted(picture.size)
+    if short < SIZE_RANGE[0] or long > min(SIZE_RANGE[1], MAX_ASPECT * short):
+        limits = f"Use maps of {SIZE_RANGE[0]} to {SIZE_RANGE[1]} px, with sides within {MAX_ASPECT} to 1."
+        raise BadInput(f"{files['basecolor']} is {picture.width}x{picture.height}.", limits)
+    colour = field(np.array(in_mode(picture, "RGB")))
     if picture.has_transparency_data and picture.getchannel("A").getextrema()[0] != 255:
         notes.append(f"The transparency of {files['basecolor'].name} is left out: the model has no opacity.")
     del picture
-    if not SIZE_RANGE[0] <= min(colour.size) <= max(colour.size) <= min(SIZE_RANGE[1], MAX_ASPECT * min(colour.size)):
-        limits = f"Use maps of {SIZE_RANGE[0]} to {SIZE_RANGE[1]} px, with sides within {MAX_ASPECT} to 1."
-        raise BadInput(f"{files['basecolor']} is {colour.size[0]}x{colour.size[1]}.", limits)
     height = load("height", slice(0, 1)) if "height" in files else None
     if kind := next((kind for kind in ("normal_gl", "normal_dx", "normal") if kind in files), None):
         normal = load(kind, slice(0, 3))

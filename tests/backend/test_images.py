@@ -1,8 +1,14 @@
+"""Pictures and masks, in every form, against their plain twins."""
+
+import random
+
 import numpy as np
 import pytest
+from image_helpers import tiff
 from PIL import Image, ImageCms
 from stablematerials import BadInput
-from stablematerials.images import centre_square, read_image
+from stablematerials.images import centre_square, read_data, read_image
+from stablematerials.masks import read_mask
 
 PLAIN = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)).resize((48, 32))
 GREY = np.asarray(PLAIN.convert("L"))
@@ -17,14 +23,45 @@ def swapped_primaries(profile):
     return profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
 
 
+def with_alpha(image):
+    (image := image.copy()).putalpha(Image.linear_gradient("L").resize(image.size))
+    return image
+
+
+def hiding(colour):
+    """Transparent by a colour key, in its left half."""
+    return np.where(np.arange(48) < 24, colour, GREY.clip(1).astype(np.uint16) * 257).astype(np.uint16)
+
+
+SWAPPED, ODD = Image.merge("RGB", PLAIN.split()[::-1]), {"icc_profile": swapped_primaries(SRGB)}
+HALF_HIDDEN = Image.fromarray(np.dstack([GREY.clip(1), np.where(hiding(0), 255, 0)]).astype(np.uint8))
 FORMS = {
     "turned.png": (PLAIN.rotate(90, expand=True), {"exif": TURNED}, PLAIN),
     "turned.tif": (PLAIN.rotate(90, expand=True), {"exif": TURNED}, PLAIN),
     "cmyk.tif": (PLAIN.convert("CMYK"), {}, PLAIN),
-    "profile.png": (Image.merge("RGB", PLAIN.split()[::-1]), {"icc_profile": swapped_primaries(SRGB)}, PLAIN),
+    "profile.png": (SWAPPED, ODD, PLAIN),
+    "profile.webp": (SWAPPED, ODD | {"lossless": True}, PLAIN),
+    "profile_and_alpha.png": (with_alpha(SWAPPED), ODD, with_alpha(PLAIN)),
+    "profile_and_palette.png": (
+        SWAPPED.quantize(64),
+        ODD,
+        Image.merge("RGB", SWAPPED.quantize(64).convert("RGB").split()[::-1]),
+    ),
+    "cmyk_with_an_rgb_profile.tif": (PLAIN.convert("CMYK"), ODD, PLAIN),
     "grey_with_an_rgb_profile.png": (Image.fromarray(GREY), {"icc_profile": SRGB}, Image.fromarray(GREY)),
     "broken_metadata.png": (PLAIN, {"icc_profile": SRGB[:100], "exif": b"Exif\0\0junk"}, PLAIN),
     "16bit.png": (Image.fromarray(GREY.astype(np.uint16) * 257), {}, Image.fromarray(GREY)),
+    "16bit_colour_key.png": (Image.fromarray(hiding(3)), {"transparency": 3}, HALF_HIDDEN),
+    "16bit_white_is_zero.tif": (
+        Image.fromarray((255 - GREY.astype(np.uint16)) * 257),
+        {"tiffinfo": {262: 0}},
+        Image.fromarray(GREY),
+    ),
+    "16bit_in_32.tif": (Image.fromarray(GREY.astype(np.int32) * 257), {}, Image.fromarray(GREY)),
+    "grey_and_alpha.png": (with_alpha(PLAIN.convert("L")), {}, with_alpha(PLAIN.convert("L")).convert("RGBA")),
+    "palette_and_alpha.png": (with_alpha(PLAIN).quantize(64), {}, with_alpha(PLAIN).quantize(64).convert("RGBA")),
+    "turned.avif": (Image.fromarray(np.rot90(GREY)), {"exif": TURNED, "quality": 100}, Image.fromarray(GREY)),
+    "animated.webp": (PLAIN, {"lossless": True, "save_all": True, "append_images": [SWAPPED]}, PLAIN),
     "float.tif": (Image.fromarray(LINEAR), {}, Image.fromarray(GREY)),
     "palette.gif": (PLAIN.quantize(64), {}, PLAIN.quantize(64)),
     "opaque.tga": (PLAIN.convert("RGBA"), {}, PLAIN),
@@ -32,13 +69,109 @@ FORMS = {
 }
 
 
+def difference(a, b):
+    return np.abs(np.asarray(a, int) - np.asarray(b)).max()
+
+
 @pytest.mark.parametrize("name", FORMS)
-def test_a_picture_reads_as_its_plain_twin(tmp_path, name):
+@pytest.mark.parametrize("read", [read_image, lambda file: read_mask(file, (48, 32))], ids=["prompt", "mask"])
+def test_a_picture_reads_as_its_plain_twin(tmp_path, name, read):
     image, options, twin = FORMS[name]
     image.save(tmp_path / name, **options)
-    read = read_image(str(tmp_path / name))
-    assert np.abs(np.asarray(read, int) - np.asarray(twin.convert("RGB"))).max() <= 1
-    assert not read.info
+    twin.convert("RGBA").save(tmp_path / "twin.png")
+    assert difference(read(tmp_path / name), read(tmp_path / "twin.png")) <= 1
+    assert not read(tmp_path / name).info
+
+
+def test_a_plain_picture_reads_as_it_is(tmp_path):
+    PLAIN.save(tmp_path / "plain.png", icc_profile=SRGB)
+    assert difference(read_image(tmp_path / "plain.png"), PLAIN) == 0
+
+
+@pytest.mark.parametrize("bits", [12, 32])
+def test_a_tiff_has_its_own_white(tmp_path, bits):
+    levels = [0, round(0.2 * (2**bits - 1)), 2**bits - 1, 0]
+    data = int("".join(f"{level:0{bits}b}" for level in levels), 2).to_bytes(bits // 2)
+    (tmp_path / "deep.tif").write_bytes(tiff(4, 1, bits, np.array(levels, "<u4").tobytes() if bits == 32 else data))
+    assert np.asarray(read_image(tmp_path / "deep.tif"))[0, :, 0].tolist() == [0, 51, 255, 0]
+    assert read_data(tmp_path / "deep.tif", slice(0, 1)).ravel() == pytest.approx([0, 0.2, 1, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        bytes([128, 64, 0, 127] * 6 + [128, 64, 0, 140] * 2),
+        bytes([2, 2, 0, 8, 128 + 8, 128, 8, *[64] * 8, 128 + 8, 0, 128 + 6, 127, 2, 140, 140]),
+    ],
+    ids=["flat", "run lengths"],
+)
+def test_radiance_holds_linear_light(tmp_path, row):
+    (tmp_path / "a.hdr").write_bytes(b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 8\n" + row + bytes(32))
+    quarter_and_eighth, overexposed = [137, 99, 0], [255, 255, 0]
+    expected = [[quarter_and_eighth] * 6 + [overexposed] * 2, [[0, 0, 0]] * 8]
+    assert np.asarray(read_image(tmp_path / "a.hdr")).tolist() == expected
+
+
+@pytest.mark.parametrize(("size", "decoded"), [((1600, 1200), (300, 400)), ((1601, 1200), (1200, 1601))])
+def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tmp_path, size, decoded):
+    PLAIN.resize(size).save(tmp_path / "large.jpg", exif=TURNED, icc_profile=SRGB)
+    smaller, whole = read_image(tmp_path / "large.jpg", enough=256), read_image(tmp_path / "large.jpg")
+    assert smaller.size == decoded and difference(centre_square(smaller, 64), centre_square(whole, 64)) <= 2
+
+
+@pytest.mark.parametrize(
+    ("data", "phrase"),
+    [
+        (b"v/1\x01" + bytes(40), "is OpenEXR.*Blender"),
+        (tiff(1, 1, 32, bytes(12), channels=3, floats=True), "floating-point colour.*Blender"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "is HEIC.*PNG"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n", "not an image"),
+        (b"#?RADIANCE\n\n-Y 2 +X 8\n\2\2\0\x08", "damaged"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, data, phrase):
+    (tmp_path / "picture").write_bytes(data)
+    with pytest.raises(BadInput, match=phrase):
+        read_image(tmp_path / "picture")
+
+
+def test_a_damaged_file_is_read_or_refused_and_nothing_else(tmp_path):
+    rng, refused = random.Random(0), 0
+    for name, (image, options, _) in FORMS.items():
+        image.save(file := tmp_path / name, **options)
+        whole = file.read_bytes()
+        for _ in range(15):
+            at = rng.randrange(min(len(whole), 200))
+            file.write_bytes(whole[:at] + rng.choice([b"", rng.randbytes(1) + whole[at + 1 :]]))
+            try:
+                assert read_image(file).mode == "RGB"
+            except BadInput:
+                refused += 1
+    assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("colour", "strength"),
+    [((255, 255, 255, 255), 255), ((128, 128, 128, 255), 128), ((0, 0, 255, 255), 255), ((255, 255, 255, 64), 64)],
+)
+def test_a_mask_counts_by_its_brightest_channel_and_its_opacity(tmp_path, colour, strength):
+    mask = Image.new("RGBA", (4, 2), (255, 255, 255, 0))
+    mask.paste(colour, (0, 0, 1, 1))
+    mask.save(tmp_path / "mask.png")
+    expected = np.zeros((16, 16))
+    expected[:8, :4] = strength
+    assert np.array_equal(read_mask(tmp_path / "mask.png", (16, 16)), expected)
+
+
+def test_a_mask_in_alpha_alone_is_refused_since_either_part_could_be_meant(tmp_path):
+    with_alpha(Image.new("RGB", (8, 8))).save(tmp_path / "mask.png")
+    with pytest.raises(BadInput, match="Paint white"):
+        read_mask(tmp_path / "mask.png", (16, 16))
+
+
+def test_an_empty_alpha_channel_does_not_hide_a_prompt(tmp_path):
+    Image.merge("RGBA", [*PLAIN.split(), Image.new("L", PLAIN.size)]).save(tmp_path / "unused.tga")
+    assert difference(read_image(tmp_path / "unused.tga"), PLAIN) == 0
 
 
 def test_what_lies_under_transparency_has_no_effect(tmp_path):
