@@ -13,12 +13,25 @@ from .maps import STACK, pick
 from .masks import read_mask
 from .networks.unet import UNetConfig
 from .pixels import to_image
-from .protocol import MAX_ASPECT, SAMPLE_SIZE_STEP, SIZE_RANGE, STARTER_NOTE, STRENGTHS, BadInput, Request, Size, quote
+from .prompts import unread
+from .protocol import (
+    MAX_ASPECT,
+    SAMPLE_SIZE_STEP,
+    SIZE_RANGE,
+    STARTER_NOTE,
+    STRENGTHS,
+    BadInput,
+    Request,
+    Size,
+    one_line,
+    shortened,
+)
 from .runner import Runner
 from .sources import Source, read_source
 from .stage import Stage
 
 DDIM_STEPS = 50
+OVERSAMPLING = 4  # A picture with this many times the pixels, each way, that the model sees looks as a larger one.
 DEFAULT_STRENGTH = {"vary": STRENGTHS["near"], "repaint": 1.0}
 
 
@@ -49,7 +62,7 @@ def make_plan(runner: Runner, request: Request) -> Plan:
     source = read_source(request.source, request.tile) if request.source else None
     if source and not request.text and not request.image:
         request = _with_prompt_of(source, request)
-    image = read_image(request.image) if request.image else None
+    image = read_image(request.image, OVERSAMPLING * runner.embedder.processor.side) if request.image else None
     if source and not request.text and not image:  # A texture set has no prompt, so it is its own.
         image = to_image(source.maps.map(pick(STACK["basecolor"])).resized(fitted(source.maps.size, 512)).whole())
     image = image and runner.embedder.view(image)
@@ -91,8 +104,10 @@ def notes(runner: Runner, plan: Plan) -> tuple[str, ...]:
     """What the user should know about the result."""
     said = [STARTER_NOTE] * (runner.model.name == "starter") + list(plan.source.notes if plan.source else ())
     for condition in plan.conditions:
-        if isinstance(condition.source, str) and (unread := runner.embedder.unread(condition.source)):
-            said.append(f"The prompt is too long for the model, which did not read from {quote(unread)} on.")
+        if isinstance(condition.source, str) and (rest := unread(runner.embedder.tokenizer, condition.source)):
+            name = "negative prompt" if condition.weight < 0 else "prompt"
+            place = f"character {len(condition.source) - len(rest) + 1} on: '{shortened(one_line(rest))}'"
+            said.append(f"The {name} is too long for the model, which did not read from {place}.")
     width, height = plan.source.maps.size if plan.source else plan.sample_size
     stretch = plan.size[0] / plan.size[1] / (width / height)
     if (stretch := max(stretch, 1 / stretch) - 1) > 0.02:

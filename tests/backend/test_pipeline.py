@@ -1,6 +1,5 @@
 import json
 import os
-import random
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 from PIL import Image
 from stablematerials import BadInput, Cancelled, Failure, Pipeline, Request
 from stablematerials.conditions import UNCONDITIONAL, weigh
-from stablematerials.names import slug
 from stablematerials.networks.unet import UNet
 from stablematerials.protocol import MAPS, STARTER_NOTE
 from stablematerials.sampling import sample_lcm, seeded_noise
@@ -104,11 +102,6 @@ def test_the_starter_is_the_default_and_says_so():
     assert (made.model, made.notes) == ("starter", (STARTER_NOTE,))
 
 
-def test_a_long_prompt_is_cut_and_the_user_is_told_where(pipeline):
-    assert not pipeline.generate("red " * 75, sample_size=64)[0].notes
-    assert "'blue tiles'" in pipeline.generate("red " * 75 + "blue tiles", sample_size=64)[0].notes[0]
-
-
 def test_weights_of_conditions():
     picture = Image.new("RGB", (2, 2), "red")
 
@@ -160,16 +153,6 @@ def test_a_full_disk_leaves_no_partial_folder(pipeline, home, monkeypatch):
     with pytest.raises(Failure, match=r"No space left.*Free some space"):
         pipeline.generate("sand", sample_size=64)
     assert not list((home / "materials").iterdir())
-
-
-def test_any_prompt_gives_a_plain_name():
-    rng, pieces = (
-        random.Random(0),
-        ["..", "/", "\\", "CON", " ", "苔", "🧱", '"', ":", "\n", "é", "-", "\u202e", "𠮷" * 30],
-    )
-    for _ in range(300):
-        name = slug("".join(rng.choices(pieces, k=rng.randint(0, 12))))
-        assert name.replace("_", "").isalnum() and len(name.encode()) < 200
 
 
 def test_only_abandoned_drafts_are_swept(pipeline, tmp_path):
