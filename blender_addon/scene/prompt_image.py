@@ -1,20 +1,24 @@
 """Any Blender image as a file that the worker can read."""
 
+import io
+import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import bpy
 import numpy as np
 from mathutils import Color
 
-from ..protocol import MAX_IMAGE_PIXELS, BadInput
+from ..names import slug
+from ..protocol import BadInput, check_image_bytes, check_image_size
+from .image_headers import needs_blender
 from .paths import absolute
 
-# The worker reads these itself, with their EXIF rotation and colour profile, which Blender ignores.
-PASSED_ON = (".png", ".jpg", ".jpeg", ".webp")
-BLENDER_ONLY = (".exr", ".hdr", ".dpx", ".cin")
-ENOUGH_PIXELS = 672  # Three times what CLIP looks at.
+NO_TRANSPARENCY = ("NONE", "CHANNEL_PACKED")
+STRIP_ROWS = 16
+_LIGHT = np.linspace(0, 1, 2**16)
+SRGB_LEVELS = np.uint8(np.where(_LIGHT <= 0.0031308, 12.92 * _LIGHT, 1.055 * _LIGHT ** (1 / 2.4) - 0.055) * 255 + 0.5)
 
 
 def default_image(context: Any) -> bpy.types.Image | None:
@@ -31,46 +35,62 @@ def default_image(context: Any) -> bpy.types.Image | None:
 
 
 def image_file(source: bpy.types.Image | str | Path, scratch: Path, whole: bool = False) -> Path:
-    """`source` is a datablock, a file's path or a datablock's name. A datablock is copied as it is now.
-
-    Unless `whole`, as for a mask, only the middle square that CLIP looks at may be kept.
-    """
+    """`source` is a datablock, a file's path or a datablock's name. A datablock is copied as it is now."""
     if isinstance(source, bpy.types.Image):
-        return _export(source, scratch, whole)
-    path = absolute(source)
-    if isinstance(source, str) and source in bpy.data.images:
-        return _export(bpy.data.images[source], scratch, whole)
-    if not path.is_file():
+        return _export(source, scratch)
+    if named := next((image for image in bpy.data.images if image.name == source), None):
+        return _export(named, scratch)
+    if not os.path.isfile(path := absolute(source)):  # noqa: PTH113 (pathlib's raises on a long name)
         raise BadInput(f"There is no image named {source}, and no file at {path}.", "Check the name or the path.")
-    if path.suffix.lower() not in BLENDER_ONLY:
-        return path
+    with _opened(path) as file:
+        if not needs_blender(path, file):
+            return path
     image = bpy.data.images.load(str(path))
     try:
-        return _export(image, scratch, whole)
+        return _export(image, scratch)
     finally:
         bpy.data.images.remove(image)
 
 
-def _export(image: bpy.types.Image, scratch: Path, whole: bool) -> Path:
-    stem = scratch / bpy.path.clean_name(Path(image.name).stem[:40] or "image")
+def _export(image: bpy.types.Image, scratch: Path) -> Path:
+    name = slug(Path(image.name).stem)
     if image.source == "VIEWER":
-        return _save_render(image, stem.with_name(f"{stem.name}_render.png"))
-    if image.source == "FILE" and not image.is_dirty and (data := _original_bytes(image)):
-        (file := stem.with_name(f"{stem.name}_file")).write_bytes(data)
+        return _save_render(image, scratch / f"{name}_render.png")
+    if (
+        (data := _saved_bytes(image))
+        and not needs_blender(image.name, io.BytesIO(data))
+        and not _is_reinterpreted(image)
+    ):
+        (file := scratch / f"{name}_file").write_bytes(data)
         return file
-    rgba = _srgb_pixels(image, whole)
-    header = struct.pack("<2xB9xHHBB", 2, rgba.shape[1], rgba.shape[0], 32, 8)  # Uncompressed TGA, bottom row first.
-    (file := stem.with_name(f"{stem.name}_pixels.tga")).write_bytes(header + rgba[..., [2, 1, 0, 3]].tobytes())
-    return file
+    return _save_pixels(image, scratch / f"{name}_pixels.tga")
 
 
-def _original_bytes(image: bpy.types.Image) -> bytes | None:
+def _opened(path: Path) -> IO[bytes]:
+    try:
+        check_image_bytes(path, path.stat().st_size)
+        return path.open("rb")
+    except OSError as error:
+        raise BadInput(f"The image {path} cannot be read ({error.strerror}).", "Check its permissions.") from error
+
+
+def _saved_bytes(image: bpy.types.Image) -> bytes | None:
     path = Path(bpy.path.abspath(image.filepath, library=image.library))
-    if path.suffix.lower() not in PASSED_ON:
+    if image.is_dirty or image.source != "FILE":
         return None
     if image.packed_file:
         return image.packed_file.data
-    return path.read_bytes() if path.is_file() else None
+    if not os.path.isfile(path):  # noqa: PTH113
+        return None
+    with _opened(path) as file:
+        return file.read()
+
+
+def _is_reinterpreted(image: bpy.types.Image) -> bool:
+    """Whether settings in Blender make it another picture than its file is."""
+    space = image.colorspace_settings
+    # The names come first, since asking for `is_float` decodes the image.
+    return image.alpha_mode in NO_TRANSPARENCY or (space.name not in ("", "sRGB") and image.is_float)
 
 
 def _save_render(image: bpy.types.Image, file: Path) -> Path:
@@ -93,26 +113,31 @@ def _save_render(image: bpy.types.Image, file: Path) -> Path:
     raise BadInput(f"{image.name} is empty.", "Render first, or choose another image.")
 
 
-def _srgb_pixels(image: bpy.types.Image, whole: bool) -> np.ndarray:
-    """(rows, columns, 4) bytes, reduced if the image is large."""
+def _save_pixels(image: bpy.types.Image, file: Path) -> Path:
+    """At full size, so that the worker treats it exactly as it does a file."""
     width, height = image.size
-    if not width * height:
-        raise BadInput(
-            f"The image {image.name} has no pixels: its file is missing or damaged.", "Reload or replace it."
-        )
-    if width * height > MAX_IMAGE_PIXELS:
-        raise BadInput(f"The image {image.name} has over {MAX_IMAGE_PIXELS:,} pixels.", "Scale it down and try again.")
+    check_image_size(image.name, width, height)
     pixels = np.empty((height, width, image.channels), np.float32)
     image.pixels.foreach_get(pixels.ravel())
-    step = max(1, min(width, height) // ENOUGH_PIXELS)
-    rows, columns = (side // step for side in ((height, width) if whole else [min(width, height)] * 2))
-    top, left = (height - rows * step) // 2, (width - columns * step) // 2
-    kept = pixels[top : top + rows * step, left : left + columns * step]
-    kept = np.nan_to_num(kept.reshape(rows, step, -1).mean(1).reshape(rows, columns, step, -1).mean(2))
-    rgb = kept[..., :3] if image.channels >= 3 else kept[..., [0, 0, 0]]
-    alpha = kept[..., 3:] if image.channels == 4 else np.ones_like(rgb[..., :1])
-    if image.is_float and not image.colorspace_settings.is_data:  # Scene-linear, with premultiplied alpha.
-        to_rec709 = np.array([Color(axis).from_scene_linear_to_rec709_linear()[:] for axis in np.eye(3)])
-        linear = (rgb / np.where(alpha > 0, alpha, 1) @ to_rec709).clip(0, 1)
-        rgb = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-    return (np.concatenate([rgb, alpha], 2).clip(0, 1) * 255 + 0.5).astype(np.uint8)
+    has_alpha = image.channels == 4 and image.alpha_mode not in NO_TRANSPARENCY
+    is_light = image.is_float and not image.colorspace_settings.is_data  # Scene-linear, with premultiplied alpha.
+    to_rec709 = np.array([Color(axis).from_scene_linear_to_rec709_linear()[:] for axis in np.eye(3)], np.float32)
+    with file.open("wb") as tga, np.errstate(all="ignore"):  # Uncompressed, bottom row first.
+        tga.write(struct.pack("<2xB9xHHBB", 2, width, height, 32, 8))
+        for top in range(0, height, STRIP_ROWS):
+            strip = pixels[top : top + STRIP_ROWS].reshape(-1, image.channels).T
+            rgb = strip[[0, 1, 2] if image.channels >= 3 else [0, 0, 0]]
+            alpha = strip[3] if has_alpha else np.ones_like(strip[0])
+            if is_light:
+                light = to_rec709.T @ np.nan_to_num(rgb / np.where(alpha > 0, alpha, 1), False, posinf=1, neginf=0)
+                red, green, blue = SRGB_LEVELS.take(_levels(light, np.uint16))
+            else:
+                red, green, blue = _levels(rgb, np.uint8)
+            tga.write(np.stack([blue, green, red, _levels(alpha, np.uint8)], 1).data)
+    return file
+
+
+def _levels(values: np.ndarray, kind: type[np.integer]) -> np.ndarray:
+    return (np.fmax(values, 0).clip(max=1) * np.float32(np.iinfo(kind).max) + 0.5).astype(
+        kind
+    )  # fmax also turns NaN to 0.

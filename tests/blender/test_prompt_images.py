@@ -1,11 +1,13 @@
 """Every kind of image datablock reaches the worker as the picture that the artist sees."""
 
 import importlib
+import struct
 
 import bpy
 import numpy as np
 import pytest
 from blender_helpers import PACKAGE, add, render
+from image_helpers import tiff
 from PIL import Image
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
@@ -56,12 +58,67 @@ def test_float_pixels_and_an_exr_path(seen, tmp_path):
     assert len(bpy.data.images) == 1
 
 
-def test_a_large_oblong_image_gives_its_middle(seen):
-    rgb = np.zeros((1400, 2000, 3))
-    rgb[:, 300:1700, 0] = 1
-    assert np.unique(seen(fill(bpy.data.images.new("Large", 2000, 1400), rgb)).reshape(-1, 3), axis=0).tolist() == [
-        [255, 0, 0]
-    ]
+def test_a_large_mask_keeps_its_edges_and_its_thin_lines(seen):
+    rgb = np.zeros((1401, 1500, 3))
+    rgb[:, -1] = rgb[0] = 1
+    assert np.array_equal(seen(fill(bpy.data.images.new("Large", 1500, 1401), rgb)), rgb * 255)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp", "avif"])
+def test_the_worker_gets_the_file_itself_for_its_rotation_and_profile(module, tmp_path, suffix):
+    Image.fromarray(PICTURE).save(file := tmp_path / f"苔 CON.{suffix}")
+    assert module.image_file(str(file), tmp_path) == file
+    copy = module.image_file(bpy.data.images.load(str(file)), tmp_path)
+    assert copy.name == "苔_con_file" and copy.read_bytes() == file.read_bytes()
+
+
+def test_paint_on_16_bits_which_blender_packs_as_exr(seen, tmp_path):
+    Image.new("I;16", (16, 16)).save(tmp_path / "deep.png")
+    image = fill(bpy.data.images.load(str(tmp_path / "deep.png")), linear(PICTURE))
+    image.pack()
+    assert not image.is_dirty and np.abs(seen(image) - PICTURE).max() <= 1
+
+
+def test_a_tiff_with_floating_point_colour_is_as_blender_shows_it(seen, tmp_path):
+    (file := tmp_path / "float.tif").write_bytes(tiff(16, 16, 32, (PICTURE / 255).astype("<f4").tobytes(), 3, True))
+    assert np.abs(seen(file) - PICTURE).max() <= 1
+
+
+def test_a_colour_space_chosen_in_blender_is_heeded(seen, tmp_path):
+    Image.fromarray((linear(PICTURE[..., 0]) * 65535).round().astype(np.uint16)).save(tmp_path / "linear.png")
+    image = bpy.data.images.load(str(tmp_path / "linear.png"))
+    image.colorspace_settings.name = "Linear Rec.709"
+    assert np.abs(seen(image) - PICTURE[..., :1]).max() <= 1
+
+
+def test_a_packed_channel_is_not_transparency(module, tmp_path):
+    Image.new("RGBA", (4, 4), (200, 100, 50, 10)).save(tmp_path / "packed.png")
+    image = bpy.data.images.load(str(tmp_path / "packed.png"))
+    image.alpha_mode = "CHANNEL_PACKED"
+    assert Image.open(module.image_file(image, tmp_path)).getcolors() == [(16, (200, 100, 50, 255))]
+
+
+def test_premultiplied_overexposed_and_undefined_light(module, tmp_path):
+    image = bpy.data.images.new("Light", 3, 1, alpha=True, float_buffer=True)
+    image.pixels.foreach_set([0.05, 0.2, 0, 0.2, 900, np.inf, -1, 1, np.nan, 0.25, 0.25, 1])
+    pixels = np.asarray(Image.open(module.image_file(image, tmp_path)), int)[0]
+    assert np.abs(pixels - [[137, 255, 0, 51], [255, 255, 0, 255], [0, 137, 137, 255]]).max() <= 1
+
+
+def test_a_huge_exr_is_refused_from_its_header(api, seen, tmp_path):
+    window = b"dataWindow\0box2i\0" + struct.pack("<5i", 16, 0, 0, 24575, 12287)
+    (tmp_path / "sky.exr").write_bytes(b"v/1\x01\2\0\0\0" + window)
+    with pytest.raises(api.BadInput, match="is 24576x12288"):
+        seen(tmp_path / "sky.exr")
+
+
+def test_any_prompt_names_a_material_and_a_long_one_says_where_it_was_cut(api, capsys):
+    add()
+    material = api.generate("लाल ईंट 🧱/" + "𠮷" * 30 + " Blue Tiles", seed=2147483647, sample_size=64, steps=1)
+    assert material.name.startswith("लाल ईंट 🧱/") and material.name.endswith(" 2147483647")
+    assert all(block.name.encode()[63:] == b"" for block in (*bpy.data.images, *bpy.data.node_groups, material))
+    assert all(image.name.endswith(".png") for image in bpy.data.images)
+    assert "𠮷 Blue Tiles'" in capsys.readouterr().out
 
 
 def test_a_render_result(seen):
