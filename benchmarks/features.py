@@ -46,7 +46,7 @@ def through_python(pipeline: Pipeline, command: str, options: dict[str, Any]) ->
 
 def through_command_line(command: str, options: dict[str, Any]) -> None:
     words = [options[name] for name in ("source", "text") if name in options]
-    words += [f"--{name}={value}" for name, value in options.items() if name not in ("source", "text")]
+    words += [f"--{name.replace('_', '-')}={options[name]}" for name in options.keys() - {"source", "text"}]
     subprocess.run([sys.executable, "-m", "stablematerials", command, *words], check=True, capture_output=True)
 
 

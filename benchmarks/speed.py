@@ -76,7 +76,8 @@ def race(contenders: dict[str, Contender], count: int, warm_ups: int, rounds: in
 
 
 def beside(seconds: dict[str, float], baseline: str) -> str:
-    return f"{seconds[baseline] / seconds['ours']:.2f}x {baseline} ({seconds['ours']:.3g} s against {seconds[baseline]:.3g})"
+    ours, theirs = seconds["ours"], seconds[baseline]
+    return f"{theirs / ours:.2f}x {baseline} ({ours:.3g} s against {theirs:.3g})"
 
 
 def against_baselines(model: str, on: Machine, names: list[str], rounds: int) -> Results:
