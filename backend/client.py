@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from . import disk
 from .protocol import MAX_MESSAGE_BYTES, PROTOCOL_VERSION, VERSION, Cancelled, Failure, json_line
 
 Event = dict[str, Any]
@@ -37,7 +38,11 @@ class Connection:
         command: list[str | Path] = [python, "-I" if foreign else "-P", "-X", "utf8", "-m", "stablematerials", "worker"]
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
-            with log.open("wb" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "ab") as errors:
+            errors = log.open("wb" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "ab")
+        except OSError as error:
+            raise disk.failure(f"Cannot write to {log.parent}", error) from error
+        try:
+            with errors:
                 self.process = spawn(command, variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
         except OSError as error:
             raise Failure(f"The engine could not start ({error}).", self.repair) from error

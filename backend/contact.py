@@ -41,8 +41,9 @@ def write_sheet(cells: list[list[str | None]], out: str) -> None:
     except (TypeError, ValueError) as error:
         raise BadInput("A sheet's cells cannot be read.", "Give a list of [path or null, caption].") from error
     try:
-        with Path(out).open("xb") as file:
-            sheet.save(file, "JPEG", quality=90)
+        if Path(out).exists():
+            raise BadInput(f"{out} exists already.", "Give the name of a new file.")
+        sheet.save(out, "JPEG", quality=90)
     except OSError as error:
         raise disk.failure(f"Cannot write {out}", error, "choose another output folder") from error
 

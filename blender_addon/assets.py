@@ -40,7 +40,7 @@ class AssetLibrary:
 
     def add(self, folder: Folder, labels: Labels) -> None:
         """An asset is written again only if its labels have changed, and nobody has saved its file since."""
-        key = folder.key
+        key = hashlib.sha256(f"{folder.key}{folder.recipe.text}".encode()).hexdigest()[:12]  # Its own is too short.
         file, note = (
             self.files.get(key, self.root / f"{folder.path.name}_{key}.blend"),
             self.root / NOTES / f"{key}.json",

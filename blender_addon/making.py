@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from os import fspath
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,7 +28,7 @@ Picture: TypeAlias = bpy.types.Image | str | Path | None
 Source: TypeAlias = bpy.types.Material | str | Path
 WRITERS: dict[str, Callable[[Any, Path], Path]] = {
     "image": image_file,
-    "mask": partial(image_file, whole=True),
+    "mask": image_file,
     "source": source_folder,
 }
 

@@ -111,7 +111,7 @@ class Summary:
         for row in self.rows:
             for note in dict.fromkeys(note for material in row.materials for note in material.notes):
                 lines_of.setdefault(one_line(note), []).append(row.line)
-        notes = [note if lines[1:] else f"Line {lines[0]}: {note}" for note, lines in lines_of.items()]
+        notes = [note if note == STARTER_NOTE else f"{_places(lines)}: {note}" for note, lines in lines_of.items()]
         models = ", ".join(sorted({one_line(material.model) for material in materials.values()}))
         return "\n".join(
             [
@@ -150,6 +150,10 @@ class Summary:
                 seen.add(folder)
             if not row.is_done:
                 yield row, None, "failed" if row.faults else "waiting"
+
+
+def _places(lines: list[int]) -> str:
+    return f"Line {lines[0]}" + f" and {len(lines) - 1:,} more" * (len(lines) > 1)
 
 
 def _abridged(lines: list[str]) -> list[str]:

@@ -163,7 +163,8 @@ class Batch:
             summary.write_table(draft / "report.csv")
             try:
                 for number, cells in enumerate(summary.pages(), 1):
-                    self.engine.ask({"command": "sheet", "cells": cells, "out": draft / f"contact_{number:03}.jpg"})
+                    self.engine.ask({"command": "sheet", "cells": cells, "out": (page := bench / "page.jpg")})
+                    page.rename(draft / f"contact_{number:03}.jpg")  # Only once it is whole.
             finally:
                 name = f"{slug(self.sheet.stem)}_{time.strftime('%Y-%m-%d_%H%M%S')}"
                 summary.report = disk.publish(draft, reports / name)

@@ -22,7 +22,7 @@ FORMS = {
     "old Mac.csv": CLEAN.replace("\n", "\r"),
     "German.CSV": "sep=;\nPrompt;SEED;Guidance;Tile\nred brick, old;1.234;2,5;XY\ncafé 苔;7,00\n",
     "title.csv": 'Prompts,,,\nFor level 2: "docks,,,\n,,,\n' + CLEAN + ",,,\n\n",
-    "spaced.csv": ', text , seed, guidance, tile,\n, "red  brick,\nold", 1\u00a0234 , 2.5 , xy,\n,cafe\u0301 苔,\uff17\n',
+    "gaps.csv": ', text , seed, guidance, tile,\n, "red  brick,\nold", 1\u00a0234 , 2.5 , xy,\n,cafe\u0301 苔,\uff17\n',
     "remarks.csv": 'Notes,text,seed,guidance,tile,# artist\nx,"red brick, old",1234,2.5,xy,Jo\nlater\n,café 苔,7\n',
     "joined.csv": CLEAN.replace("\ncafé", "\n# more\ntext,seed,guidance,tile\ncafé"),
     "tabs.tsv": "text\tseed\tguidance\ttile\nred brick, old\t1234\t2.5\txy\ncafé 苔\t7\n",

@@ -74,15 +74,20 @@ def test_soak(tmp_path, standin):
         if ending == "done":
             pid = worker.connection.process.pid
             used[number] = pid, usage(psutil.Process(pid)), usage(psutil.Process())
+    for draft in (drafts := list(out.glob(".*"))):  # Of kills while saving. A job removes them once they are a day old.
+        os.utime(draft, (0, 0))
+    while run(JOBS) != "done":
+        pass
     worker.stop().wait()
 
     folders = list(out.glob("[!.]*"))
     assert set(announced) <= set(folders) and len(set(announced)) == len(announced)
     for folder in folders:
         assert_whole(folder)
-    drafts = len(list(out.glob(".*")))
-    print(f"\n{dict(endings)}, {len(announced)} announced, {len(folders)} whole, {drafts} hidden")
-    assert endings["killed"] == KILLS and endings["cancelled"] > 100 and drafts <= KILLS
+    print(f"\n{dict(endings)}, {len(announced)} announced, {len(folders)} whole, {len(drafts)} drafts")
+    assert (
+        endings["killed"] == KILLS and endings["cancelled"] > 100 and len(drafts) <= KILLS and not list(out.glob(".*"))
+    )
 
     early, late = ([used[n] for n in range(start, start + 100) if n in used] for start in (250, 800))
     assert early[0][0] == late[-1][0]
