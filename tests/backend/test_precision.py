@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from material_helpers import CHANNELS, maps_of, rmse
 from PIL import Image
 from stablematerials import BadInput, Pipeline, devices
 from stablematerials.conditions import Embedder
@@ -12,18 +13,19 @@ from stablematerials.stage import is_sound
 CPU, FP16, BF16, FP32 = torch.device("cpu"), torch.float16, torch.bfloat16, torch.float32
 
 
-def height(model, precision, side=64):
+def height(model, precision):
     pipeline = Pipeline.load(model, "cpu", precision)
-    (made,) = pipeline.generate("cobblestone", seed=1, sample_size=side)
+    (made,) = pipeline.generate("cobblestone", seed=1, sample_size=64)
     return np.asarray(Image.open(made.maps["height"])), pipeline
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_height_has_thousands_of_levels_in_half_precision(precision):
-    half, pipeline = height("starter", precision, 128)
-    assert pipeline.vae.precision == pipeline.unets["lcm"].precision == precision
-    assert half.dtype == np.uint16 and len(np.unique(half)) > 3000
-    assert np.sqrt(np.mean((half / 65535 - height("starter", "fp32", 128)[0] / 65535) ** 2)) < 0.02
+def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision):
+    pipelines = [Pipeline.load("starter", "cpu", each) for each in (precision, "fp32")]
+    half, full = (maps_of(each.generate("cobblestone", seed=1, sample_size=128)[0].folder) for each in pipelines)
+    assert pipelines[0].vae.precision == pipelines[0].unets["lcm"].precision == precision
+    assert len(half[:, CHANNELS["height"]].unique()) > 3000
+    assert 0 < max(rmse(half, full).values()) < 0.01
 
 
 @pytest.mark.parametrize(("part", "tensor"), [("vae", "decoder.conv_in.weight"), ("unet_lcm", "conv_in.weight")])
