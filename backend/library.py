@@ -9,11 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .protocol import MAPS, MATERIAL_FORMAT, MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES, BadInput, Request, one_line
+from .protocol import (
+    MAPS,
+    MATERIAL_FORMAT,
+    MAX_IMAGE_BYTES,
+    MAX_IMAGE_PIXELS,
+    MAX_MESSAGE_BYTES,
+    BadInput,
+    Request,
+    one_line,
+)
 
 RECORD, LATENT = "material.json", "latent.safetensors"
 PREVIEW, PROMPT_IMAGE, MASK = "preview.png", "prompt.png", "mask.png"
-MAX_FILE_BYTES = 2**30  # Twice the largest map, at 16 bits and uncompressed.
 RESTORE = "Restore it, or generate it again."
 
 
@@ -71,9 +79,14 @@ class Folder:
         }
 
     def extra(self, name: str) -> Path | None:
-        with suppress(BadInput):
-            return _inside(self.path, name)
-        return None
+        return extra(self.path, name)
+
+
+def extra(folder: Path, name: str) -> Path | None:
+    """A file that a material may lack."""
+    with suppress(BadInput):
+        return _inside(folder, name)
+    return None
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -81,7 +94,7 @@ def _inside(folder: Path, name: str) -> Path:
     exists = Path(name).name == name and os.path.isfile(file)  # noqa: PTH113 (pathlib's raises on a long name)
     if not exists or file.resolve().parent != folder.resolve():
         raise BadInput(f"The material in {folder} has no file {name[:100]}.", RESTORE)
-    if file.stat().st_size > MAX_FILE_BYTES or _png_pixels(file) > MAX_IMAGE_PIXELS:
+    if file.stat().st_size > MAX_IMAGE_BYTES or _png_pixels(file) > MAX_IMAGE_PIXELS:
         raise BadInput(f"{file} is too large to be part of a material.", RESTORE)
     return file
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import uuid
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -11,6 +10,7 @@ from pathlib import Path
 import bpy
 import numpy as np
 
+from .. import names
 from ..library import Folder, Recipe
 from ..protocol import MAPS, BadInput
 from . import controls, nodes
@@ -131,7 +131,7 @@ def mark_as_asset(material: bpy.types.Material) -> None:
     made = recipe(material)
     material.asset_mark()
     material.asset_data.description = material.asset_data.description or made.title
-    words = [word for word in re.findall(r"[^\W\d_]+", made.request.text.lower()) if word not in NOT_TAGS]
+    words = [word for word in names.words(made.request.text) if word not in NOT_TAGS and not word.isdigit()]
     for tag in [*words[:12], "StableMaterials", "PBR"]:
         material.asset_data.tags.new(_shorten(tag, 60), skip_if_exists=True)
     picture = material.get(PREVIEW)  # Blender's own preview render can hang headless.

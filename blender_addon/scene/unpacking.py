@@ -1,14 +1,15 @@
 """A Blender material as a folder again, for the worker to edit or export."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 import bpy
 import numpy as np
 
 from .. import home
-from ..library import MAX_FILE_BYTES, PROMPT_IMAGE, RECORD, Folder
-from ..protocol import MAPS, BadInput
+from ..library import PROMPT_IMAGE, RECORD, Folder
+from ..protocol import MAPS, MAX_IMAGE_BYTES, BadInput
 from . import materials
 from .paths import absolute
 
@@ -20,7 +21,7 @@ def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Pat
     record, maps = json.loads(materials.recipe(source).text), materials.own_maps(source)
     if missing := [kind for kind in MAPS if kind not in maps]:
         raise BadInput(f"{source.name} no longer has its {missing[0]} map.", "Apply it again from the history.")
-    name = "".join(letter for letter in str(source.get(materials.FOLDER_NAME)) if letter.isalnum() or letter in "_-")
+    name = "".join(filter(_is_plain, str(source.get(materials.FOLDER_NAME))))
     original = home.materials_folder() / name
     if all(map(materials.is_pristine, maps.values())) and _key(original) == str(source[materials.FOLDER_KEY]):
         return original
@@ -32,6 +33,10 @@ def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Pat
     if picture := materials.prompt_picture(source):
         _write(picture, folder / PROMPT_IMAGE)
     return folder
+
+
+def _is_plain(letter: str) -> bool:
+    return letter.isalnum() or letter in "_-" or unicodedata.category(letter) in ("Mn", "Mc")
 
 
 def _key(folder: Path) -> str | None:
@@ -52,6 +57,6 @@ def _write(image: bpy.types.Image, file: Path) -> None:
     if image.is_dirty:
         image.pack()  # As saving a packed image does.
     unpacked = Path(bpy.path.abspath(image.filepath, library=image.library))
-    if not image.packed_file and not (unpacked.is_file() and unpacked.stat().st_size <= MAX_FILE_BYTES):
+    if not image.packed_file and not (unpacked.is_file() and unpacked.stat().st_size <= MAX_IMAGE_BYTES):
         raise BadInput(f"The file of the image {image.name} is missing, or is no picture.", "Use Find Missing Files.")
     file.write_bytes(image.packed_file.data if image.packed_file else unpacked.read_bytes())

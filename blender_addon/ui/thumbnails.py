@@ -5,12 +5,14 @@ from typing import Any
 
 import bpy.utils.previews
 
+from ..library import PREVIEW, extra
+
 _collections: list[Any] = []
 
 
 def icon(folder: Path) -> int:
     icons, key = _collections[0], str(folder)
-    return (icons[key] if key in icons else icons.load(key, str(folder / "preview.png"), "IMAGE")).icon_id
+    return (icons[key] if key in icons else icons.load(key, str(extra(folder, PREVIEW) or ""), "IMAGE")).icon_id
 
 
 def register() -> None:

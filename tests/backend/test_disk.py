@@ -10,12 +10,13 @@ from PIL import Image
 from stablematerials import Failure
 from stablematerials.files import write_folder
 
-# A real export, which stops for good once it has begun to write its files.
+# A real command, which stops for good in the middle of writing its files.
 STUCK = """
-import sys, time
+import re, sys, time
 from stablematerials.cli import main
-sys.addaudithook(lambda event, arguments: event == "open" and "_orm." in str(arguments[0]) and time.sleep(600))
-main(["export", sys.argv[1], "--out", sys.argv[2]])
+stop = re.compile("partial-.*_normal").search
+sys.addaudithook(lambda event, arguments: event == "open" and stop(str(arguments[0])) and time.sleep(100))
+main(sys.argv[1:])
 """
 
 
@@ -75,14 +76,17 @@ def test_a_folder_gets_its_name_only_once_its_files_are_on_the_disk(write, out):
     assert {path.stat().st_ino for path in (folder, *folder.iterdir())} <= before[folder]
 
 
-def test_a_kill_while_writing_leaves_only_a_hidden_draft(cli, source, out):
-    with subprocess.Popen([sys.executable, "-c", STUCK, source, out], stderr=subprocess.DEVNULL) as process:
+@pytest.mark.parametrize("kind", ["material", pytest.param("export", marks=pytest.mark.large)])
+def test_a_kill_while_writing_leaves_only_a_hidden_draft(cli, source, out, kind):
+    words = ["export", source] if kind == "export" else ["generate", "sand", "--sample-size", "64", "--steps", "1"]
+    words += ["--out", out]
+    with subprocess.Popen([sys.executable, "-c", STUCK, *words], stderr=subprocess.DEVNULL) as process:
         while not list(out.glob("*/*.png")):
             assert process.poll() is None
             time.sleep(0.05)
         process.kill()
     assert [folder.name[0] for folder in out.iterdir()] == ["."]
-    assert cli("export", source, "--out", out).stdout.strip() == str(out / f"{source.name}_gltf")
+    assert cli(*words).returncode == 0 and len(list(out.glob("[!.]*"))) == 1
 
 
 def test_a_dangling_link_keeps_its_name(cli, source, out):

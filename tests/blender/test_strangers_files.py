@@ -7,7 +7,7 @@ import sys
 
 import bpy
 import pytest
-from blender_helpers import add, images_of
+from blender_helpers import add, images_of, make_folder
 
 
 @pytest.fixture
@@ -84,6 +84,18 @@ def test_the_name_of_a_materials_folder_is_no_path(addon, material, folder, tmp_
     material["stablematerials_folder"] = str(folder) if name == "{}" else name
     (scratch := tmp_path / "scratch").mkdir()
     assert addon.scene.unpacking.source_folder(material, scratch).resolve().parent == scratch
+
+
+def test_a_name_with_combining_marks_finds_its_folder(api, addon, home, tmp_path):
+    folder = make_folder(home / "materials/लाल_ईंट_5")
+    assert addon.scene.unpacking.source_folder(api.apply(folder, [add()]), tmp_path) == folder
+
+
+def test_a_thumbnail_is_no_link_out_of_its_folder(addon, folder, secret):
+    (folder / "preview.png").unlink()
+    (folder / "preview.png").symlink_to(secret)
+    addon.ui.thumbnails.icon(folder)
+    assert addon.ui.thumbnails._collections[0][str(folder)].image_size[:] == (0, 0)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a pipe")
