@@ -133,7 +133,8 @@ class Installer:
             self._create_venv()
         source = self._install_packages(sources)
         self.progress("Writing to disk", 0.9)
-        disk.flush_tree(environment.root)  # Or a power cut could leave the record beside empty files.
+        for folder in (environment.venv, environment.root / "python"):
+            disk.flush_tree(folder)  # Or a power cut could leave the record beside empty files.
         device = self.self_test("starter")
         record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
         disk.write_whole(environment.marker, json.dumps(record))
