@@ -6,6 +6,8 @@ from typing import Any
 
 from .protocol import JOINERS
 
+LONGEST_ENTITY = 40
+
 
 def without_control_tokens(tokenizer: Any) -> Any:
     """Typed in a prompt, "<end_of_text>" would end it. With a space inside it is read as the words that it holds."""
@@ -22,11 +24,13 @@ def unread(tokenizer: Any, text: str) -> str:
     # Tokens spell the text after case, entities and encodings were mended, so beginnings are compared in that form.
     spelt = "".join(tokenizer.decoder[token].removesuffix("</w>") for token in tokens[:room])
     read = bytes(tokenizer.byte_decoder[letter] for letter in spelt)
-
-    def was_read(length: int) -> bool:
-        return read.startswith("".join(tokenizer.clean_fn(text[:length]).split()).encode())
-
-    return text[max(filter(was_read, _boundaries(text)), default=0) :].lstrip()
+    cut = 0
+    for length in _boundaries(text):
+        if read.startswith("".join(tokenizer.clean_fn(text[:length]).split()).encode()):
+            cut = length
+        elif length > cut + LONGEST_ENTITY:  # Half an entity, such as "&eac", is no beginning of what was read.
+            break
+    return text[cut:].lstrip()
 
 
 def _boundaries(text: str) -> list[int]:

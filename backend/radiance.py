@@ -24,11 +24,17 @@ def read_row(file: IO[bytes], width: int) -> np.ndarray:
     """(width, 4): the mantissas of red, green and blue, and their shared exponent."""
     start = file.read(4)
     if width not in range(8, 2**15) or start != b"\2\2" + width.to_bytes(2):
-        return np.frombuffer(start + file.read(4 * width - 4), np.uint8).reshape(width, 4)
+        return _shaped(start + file.read(4 * width - 4), width, 4)
     planes = bytearray()
     while len(planes) < 4 * width:
         count = int.from_bytes(file.read(1))
         if not (run := file.read(1) * (count - 128) if count > 128 else file.read(count)):
-            raise ValueError("a row is cut short")
+            break
         planes += run
-    return np.frombuffer(planes, np.uint8).reshape(4, width).T
+    return _shaped(planes, 4, width).T
+
+
+def _shaped(data: bytes | bytearray, rows: int, columns: int) -> np.ndarray:
+    if len(data) != rows * columns:
+        raise ValueError("a row has the wrong length")
+    return np.frombuffer(data, np.uint8).reshape(rows, columns)

@@ -34,7 +34,7 @@ def default_image(context: Any) -> bpy.types.Image | None:
     )
 
 
-def image_file(source: bpy.types.Image | str | Path, scratch: Path, whole: bool = False) -> Path:
+def image_file(source: bpy.types.Image | str | Path, scratch: Path) -> Path:
     """`source` is a datablock, a file's path or a datablock's name. A datablock is copied as it is now."""
     if isinstance(source, bpy.types.Image):
         return _export(source, scratch)

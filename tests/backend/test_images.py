@@ -88,6 +88,14 @@ def test_a_plain_picture_reads_as_it_is(tmp_path):
     assert difference(read_image(tmp_path / "plain.png"), PLAIN) == 0
 
 
+def test_a_grey_profile_is_applied(tmp_path):
+    grey = SRGB.replace(b"RGB XYZ", b"GRAYXYZ").replace(b"rTRC", b"kTRC")
+    curve = grey.index(b"para") + 8
+    linear = grey[:curve] + bytes([0, 0, 0, 0, 0, 1, 0, 0]) + grey[curve + 8 :]  # A plain power, of 1.
+    Image.new("LA", (1, 1), (64, 255)).save(tmp_path / "linear.png", icc_profile=linear)
+    assert difference(read_image(tmp_path / "linear.png"), 137) <= 1
+
+
 @pytest.mark.parametrize("bits", [12, 32])
 def test_a_tiff_has_its_own_white(tmp_path, bits):
     levels = [0, round(0.2 * (2**bits - 1)), 2**bits - 1, 0]
