@@ -65,7 +65,7 @@ def statuses(summary):
 
 def test_the_command_makes_a_sheet_and_then_finds_nothing_to_do(cli, tmp_path, out):
     (sheet := tmp_path / "walls.txt").write_text("red brick wall\n\ngreen grass\n")
-    first = cli("batch", sheet, *OPTIONS, "--count", 2, "--json", "--out", out)
+    first = cli("batch", sheet, *OPTIONS, "--count", 2, "--seed", 1, "--json", "--out", out)
     lines = [json.loads(line) for line in first.stdout.splitlines()]
     assert first.returncode == 0 and [line["line"] for line in lines] == [1, 1, 3, 3]
     assert all(Path(line["maps"]["height"]).parent == Path(line["folder"]) and line["seconds"] for line in lines)
@@ -227,12 +227,15 @@ def test_time_left_tells_slow_rows_from_quick_ones(monkeypatch, capsys):
     assert capsys.readouterr().err.endswith("About 1 h 1 min left.\n")
 
 
-def test_it_outlives_a_worker_that_is_killed(run, engine, out, capsys):
-    def kill_once(row, material):
-        if material.seed == 1:
-            threading.Timer(0.01, engine.worker.connection.process.kill).start()
+def test_it_outlives_a_worker_that_is_killed(run, engine, out, capsys, monkeypatch):
+    victims = [engine.worker]
 
-    summary = run("text,seed,count,steps\nsand,1\nmoss,2,3,20\nbark,5\n", receive=kill_once)
+    def kill_once(clock, row, stage, fraction):
+        if row.line == 3 and victims:
+            victims.pop().connection.process.kill()
+
+    monkeypatch.setattr(Clock, "progress", kill_once)
+    summary = run("text,seed,count,steps\nsand,1\nmoss,2,3,10\nbark,5\n")
     assert "Line 3 failed: The engine stopped" in (said := capsys.readouterr().err) and "1 row again" in said
     assert summary.exit_status == 0 and names(out) == ["bark_5", "moss_2", "moss_3", "moss_4", "sand_1"]
 
