@@ -9,6 +9,9 @@ OUT_OF_MEMORY = (
     "can't allocate memory",
     "cannot allocate memory",
     "not enough memory",
+    "can't start new thread",  # No room for its stack.
+    "bad_alloc",
+    "alloc_failed",  # cuBLAS and cuDNN.
     "error 1455",
     "paging file",
 )
