@@ -144,6 +144,20 @@ def test_a_download_that_is_refused_or_stalls(panel, addon, tmp_path, monkeypatc
         assert hub.stalled.is_set() and not session.message and not list(tmp_path.rglob("download.json"))
 
 
+def test_disabling_the_add_on_in_a_job_leaves_no_timer_and_no_worker():
+    panel = Panel()
+    panel.sampling()
+    process = panel.process
+    assert bpy.app.timers.is_registered(panel.module.tick)
+    bpy.ops.preferences.addon_disable(module=PACKAGE)
+    try:
+        assert not bpy.app.timers.is_registered(panel.module.tick)
+        assert process.wait(30) == 0
+    finally:
+        bpy.ops.preferences.addon_enable(module=PACKAGE)
+    assert sys.modules[PACKAGE].api.generate("again", sample_size=64, steps=1, seed=1).name == "again 1"
+
+
 def test_a_render_ends_a_worker_on_a_gpu_but_not_one_on_the_cpu(panel):
     panel.generate()
     panel.pump()
@@ -164,20 +178,6 @@ def test_idling_ends_the_worker(panel):
     process = panel.process
     panel.pump()
     assert process.wait(30) == 0
-
-
-def test_disabling_the_add_on_in_a_job_leaves_no_timer_and_no_worker():
-    panel = Panel()
-    panel.sampling()
-    process = panel.process
-    assert bpy.app.timers.is_registered(panel.module.tick)
-    bpy.ops.preferences.addon_disable(module=PACKAGE)
-    try:
-        assert not bpy.app.timers.is_registered(panel.module.tick)
-        assert process.wait(30) == 0
-    finally:
-        bpy.ops.preferences.addon_enable(module=PACKAGE)
-    assert sys.modules[PACKAGE].api.generate("again", sample_size=64, steps=1, seed=1).name == "again 1"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
