@@ -1,6 +1,7 @@
 """What both command lines read and print. Standard library only: the add-on carries a copy."""
 
 import argparse
+import re
 import sys
 from dataclasses import fields
 from typing import Any, NoReturn, get_args
@@ -22,7 +23,8 @@ from .protocol import (
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message[:1].upper()}{message[1:200]}.", f"See `{self.prog} --help`.")
+        hint = "Put a prompt of several words in quotes. " if re.match(r"unrecognized arguments: \w", message) else ""
+        raise BadInput(f"{message[:1].upper()}{message[1:200]}.", f"{hint}See `{self.prog} --help`.")
 
 
 MAKERS = {

@@ -102,12 +102,12 @@ def _halves(span: range) -> tuple[range, range]:
 
 
 def _extended(x: Tensor, axis: int, span: range, wrapped: int) -> Tensor:
-    pieces = []
+    result = x.new_empty([len(span) if index == axis else side for index, side in enumerate(x.shape)])
     for source, target in runs(span, x.shape[axis]):
-        piece, start = x.narrow(axis, source.start, source.stop - source.start), span[target.start]
-        is_there = wrapped or start == source.start
-        pieces.append(piece if is_there else x.narrow(axis, 0 if start < 0 else -1, 1).expand_as(piece))
-    return torch.cat(pieces, axis)
+        start, length = span[target.start], source.stop - source.start
+        read = (source.start, length) if wrapped or start == source.start else (0 if start < 0 else -1, 1)
+        result.narrow(axis, target.start, length).copy_(x.narrow(axis, *read))
+    return result
 
 
 def _resampled(x: Tensor, axis: int, span: range, scale: float) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .fields import Field, fitted
 from .images import read_plain
-from .maps import STACK
+from .maps import STACK, normalised
 from .protocol import BadInput, Size, Tile
 
 WORKING_SIDE = 1024
@@ -55,5 +55,5 @@ def feathered(mask: Image.Image, tile: Tile) -> Field:
 def composite(old: Tensor, new: Tensor, mask: Tensor) -> Tensor:
     """Of stacked maps. Where the mask is 0, the old values come through exactly."""
     mixed = torch.lerp(old, new, mask.clamp(0, 1))
-    mixed[:, STACK["normal"]] = F.normalize(mixed[:, STACK["normal"]] * 2 - 1) / 2 + 0.5
+    mixed[:, STACK["normal"]] = normalised(mixed[:, STACK["normal"]] * 2 - 1) / 2 + 0.5
     return torch.where(mask > 1e-3, mixed, old)

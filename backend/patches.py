@@ -63,9 +63,14 @@ class Patches:
         on_batch: Callable[[float], None],
         batch_size: int = 1,
         dtype: torch.dtype = torch.float32,
+        mask: Field | None = None,
     ) -> Tensor:
-        """The blend of `function` over all patches."""
-        waiting = list(itertools.product(range(len(self.rows.starts)), range(len(self.columns.starts))))
+        """The blend of `function` over all patches. With a `mask`, by cell, those that it does not touch count as 0."""
+        waiting = [
+            (row, column)
+            for row, column in itertools.product(range(len(self.rows.starts)), range(len(self.columns.starts)))
+            if mask is None or mask.crop(self.rows.span(row, 1), self.columns.span(column, 1)).any()
+        ]
         count, read = len(waiting), source.size[0] // self.columns.length
         result = torch.empty(0)
         while batch := waiting[:batch_size]:

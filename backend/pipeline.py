@@ -134,11 +134,12 @@ class Pipeline(Runner):
         else:
             meter.begin("Decoding", math.prod(plan.sample_size) * DECODE_COST)
             channels = Field.of(to_channels(to_maps(self.decode(latent, request.tile))).cpu(), request.tile)
+        mask = feathered(plan.mask, request.tile) if plan.mask else None
         if plan.is_refined:
-            channels = Refinement(self, request, plan.conditions).run(channels, plan.size, meter)
+            channels = Refinement(self, request, plan.conditions).run(channels, plan.size, meter, mask)
         maps = channels.resized(plan.size).map(to_maps)
-        if source and plan.mask:
-            return source.maps.map(composite, maps, feathered(plan.mask, request.tile).resized(plan.size))
+        if source and mask:
+            return source.maps.map(composite, maps, mask.resized(plan.size))
         return maps
 
     def _write(

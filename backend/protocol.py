@@ -4,6 +4,7 @@ Standard library only: the add-on carries a copy.
 """
 
 import json
+import re
 import secrets
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -163,6 +164,10 @@ class Material:
     seconds: float
     notes: tuple[str, ...]
 
+    def __fspath__(self) -> str:
+        """So that it serves wherever its folder does."""
+        return fspath(self.folder)
+
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         maps = {name: Path(path) for name, path in data["maps"].items()}
@@ -256,10 +261,11 @@ def _strength(name: str, value: Any) -> float:
 
 
 def _size(name: str, value: Any, low: int, high: int, step: int) -> Size:
-    """From 512, "512", "512x256" or (512, 256)."""
+    """From 512, "512", "2K", "512x256" or (512, 256)."""
     sides = value if isinstance(value, tuple | list) else [value]
     if isinstance(value, str) and len(value) <= 40:
-        sides = [int(side.strip()) if side.strip().isdecimal() else side for side in value.lower().split("x")]
+        found = (re.fullmatch(r"(\d+) ?(k?)", side.strip()) for side in value.lower().split("x"))
+        sides = [match and int(match[1]) * (1024 if match[2] else 1) for match in found]
     allowed = range(low, high + 1, step)
     if len(sides) not in (1, 2) or not all(isinstance(side, Integral) and int(side) in allowed for side in sides):
         kind = "sides" if step == 1 else f"multiples of {step}"

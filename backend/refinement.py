@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .conditions import Condition
@@ -54,8 +55,8 @@ class Refinement:
     def cost(self, base: Size, size: Size) -> float:
         return sum(map(math.prod, self.levels(base, size))) * (ENCODE_COST + self.passes + DECODE_COST)
 
-    def run(self, base: Field, size: Size, meter: Meter) -> Field:
-        """From channels to channels at a larger size."""
+    def run(self, base: Field, size: Size, meter: Meter, mask: Field | None = None) -> Field:
+        """From channels to channels at a larger size. Where `mask` is 0, the finest detail may be left out."""
         levels = self.levels(base.size, size)
         current = base = base.resized((min(base.size[0], size[0]), min(base.size[1], size[1])))
         relief = _relief(base)
@@ -65,7 +66,9 @@ class Refinement:
             latent = self.encode(enlarged, report(pixels * ENCODE_COST))
             latent = self.denoise(latent, Start(latent, self.strength), self.steps, report(pixels))
             keep_detail = partial(_detail, growth=max(level) / max(current.size), relief=relief / max(level))
-            detail = self.decode(latent, keep_detail, report(pixels * DECODE_COST))
+            detail = self.decode(
+                latent, keep_detail, report(pixels * DECODE_COST), mask if level == levels[-1] else None
+            )
             current = enlarged.map(_add_detail, Field.of(detail, base.tile))
         return anchor(current.resized(size), base, meter.part("Matching the original", 0))
 
@@ -91,17 +94,26 @@ class Refinement:
         noise: Noise = seeded_noise([rng.getrandbits(31) + width], (channels, height, width), like.device)
         return SAMPLERS[request.sampler](predict, self.runner.model.schedule, steps, noise, start)
 
-    def decode(self, latent: Tensor, finish: Callable[[Tensor], Tensor], on_patch: Callable[[float], None]) -> Tensor:
+    def decode(
+        self,
+        latent: Tensor,
+        finish: Callable[[Tensor], Tensor],
+        on_patch: Callable[[float], None],
+        mask: Field | None = None,
+    ) -> Tensor:
         """In fp16, which is exact enough for what `finish` leaves: small differences."""
         field = Field.of(latent, self.tile)
         decode = self._with_shared_norms(Autoencoder.decode, mosaic(field, max(2, self.core // 4)))
         patches = Patches(field.size, field.tile, self.core)
-        device = self.runner.device if self.runner.device.type == "cuda" else "cpu"  # Others may lack its transforms.
+        vae = self.runner.vae
 
         def finished(patch: Tensor) -> Tensor:
-            return finish(decode(patch)[:, USED].contiguous().to(device))
+            decoded = decode(patch)[:, USED].contiguous()
+            # Other kinds of GPU may lack the Fourier transform.
+            return vae.room.fitting(vae, lambda: finish(decoded.to(vae.place.device if decoded.is_cuda else "cpu")))
 
-        return patches.apply(finished, field, on_patch, dtype=torch.float16)
+        cells = mask and Field.of(F.adaptive_max_pool2d(mask.whole(), field.size[::-1]), self.tile)
+        return patches.apply(finished, field, on_patch, dtype=torch.float16, mask=cells)
 
     def _with_shared_norms(self, method: Callable[..., Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
         shared, run = SharedNorms(method), partial(self.runner.vae.run, patch=True)

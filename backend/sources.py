@@ -94,7 +94,7 @@ def find_maps(folder: Path) -> dict[str, Path]:
                 break
     whole = [maps for maps in sets.values() if "basecolor" in maps]
     if not whole:
-        remedy = "Give a folder whose maps are named like Bricks_Color.jpg or bricks_diff_1k.png."
+        remedy = "Give one material's own folder, or a set with maps named like Bricks_Color.jpg or bricks_diff_1k.png."
         raise BadInput(f"No base colour map was found in {folder}.", remedy)
     if len(whole) > 1:
         first, second = (maps["basecolor"].name for maps in whole[:2])

@@ -17,8 +17,10 @@ PARTS = {"text_encoder": CLIPTextModelWithProjection, "unet_lcm": UNet2DConditio
 class Diffusers:
     """The LCM pipeline on diffusers' networks. It tiles by circular padding, in channels-last layout."""
 
+    ON_CPU = torch.float32
+
     def __init__(self, model: str, device: str) -> None:
-        self.device, self.dtype = torch.device(device), torch.float32 if device == "cpu" else torch.float16
+        self.device, self.dtype = torch.device(device), self.ON_CPU if device == "cpu" else torch.float16
         self.text, self.unet, self.vae = (
             kind.from_pretrained(model, subfolder=part).to(self.device, self.dtype) for part, kind in PARTS.items()
         )
@@ -58,6 +60,8 @@ class Diffusers:
 
 class Expert(Diffusers):
     """B: compiled as well, under CUDA graphs on a GPU, and with prepacked weights on a CPU."""
+
+    ON_CPU = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
     def prepare(self) -> None:
         super().prepare()

@@ -24,6 +24,8 @@ def measure(model: str, device: str, size: int) -> Run:
     pipeline = Pipeline.load(model, device)
     with tempfile.TemporaryDirectory() as out:
         pipeline.generate("warm-up", sample_size=64, out=out)
+        for _ in range(5 if pipeline.device.type == "cuda" else 0):  # CUDA graphs have memory of their own.
+            pipeline.generate("warm-up", out=out)
         with host_memory() as peak:
             loaded = peak.bytes
             (made,) = pipeline.generate("mossy stone wall", size=size, seed=1, out=out)

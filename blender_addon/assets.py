@@ -39,21 +39,21 @@ class AssetLibrary:
         self.files = {file.stem.rpartition("_")[2]: file for file in root.rglob("*.blend")}
 
     def add(self, folder: Folder, labels: Labels) -> None:
-        """An asset is written again only if its labels have changed, and nobody has saved its file since."""
-        key = hashlib.sha256(f"{folder.key}{folder.recipe.text}".encode()).hexdigest()[:12]  # Its own is too short.
+        """An asset is written again only if its labels or maps have changed, and nobody has saved its file since."""
+        key = hashlib.sha256(folder.recipe.text.encode()).hexdigest()[:12]
         file, note = (
             self.files.get(key, self.root / f"{folder.path.name}_{key}.blend"),
             self.root / NOTES / f"{key}.json",
         )
         try:
-            noted, wanted = _read_note(note), json.loads(json.dumps(asdict(labels)))
+            noted, wanted = _read_note(note), json.loads(json.dumps({**asdict(labels), "maps": folder.key}))
             if not file.exists():
                 outcome = "added"
             elif noted.get("labels") == wanted:
                 outcome = "there already"
             else:
-                outcome = "relabelled" if noted.get("sha256") == _digest(file) else "left as you saved them"
-            if outcome in ("added", "relabelled"):
+                outcome = "updated" if noted.get("sha256") == _digest(file) else "left as you saved them"
+            if outcome in ("added", "updated"):
                 note.parent.mkdir(exist_ok=True)
                 self._write(folder, labels, draft := note.with_name("draft"))
                 facts = {"format": NOTE_FORMAT, "labels": wanted, "sha256": _digest(draft)}
@@ -71,8 +71,7 @@ class AssetLibrary:
             material = materials.obtain(folder, None if labels.triplanar else 1.0, labels.tile_size)
             material.name = labels.name or material.name
             materials.mark_as_asset(material)
-            for tag in labels.tags:
-                material.asset_data.tags.new(tag, skip_if_exists=True)
+            materials.add_tags(material, labels.tags)
             material.asset_data.catalog_id = self._catalog(labels.catalog)
             bpy.data.libraries.write(str(file), {material}, fake_user=True, compress=True)
             disk.flush(file)

@@ -1,5 +1,6 @@
 """`blender --command stablematerials ...`"""
 
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -151,9 +152,13 @@ def parser() -> Parser:
 
 
 def main(argv: list[str]) -> int:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Blender's own handler only stops a render.
     try:
         arguments = parser().parse_args(argv)
         return arguments.run(arguments) or 0
+    except KeyboardInterrupt:
+        print("Cancelled.", file=sys.stderr)
+        return 1
     except Failure as failure:
         print(f"Error: {failure}", file=sys.stderr)
         return failure.exit_status

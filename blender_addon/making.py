@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from os import fspath
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -68,13 +69,15 @@ def batch_engine(**settings: Any) -> Iterator[Engine]:
         engine.stop()
 
 
-def _as_files(options: Mapping[str, Any]) -> tuple[tempfile.TemporaryDirectory, dict[str, Any]]:
+def _as_files(
+    options: Mapping[str, Any], **writers: Callable[[Any, Path], Path]
+) -> tuple[tempfile.TemporaryDirectory, dict[str, Any]]:
     """The pictures and the source among `options` as paths, and the folder of those that had to be written."""
     try:
         scratch, files = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), {}  # Removed even if never used.
         for name in (name for name in WRITERS if options.get(name)):
             (folder := Path(scratch.name, name)).mkdir()
-            files[name] = WRITERS[name](options[name], folder)
+            files[name] = (WRITERS | writers)[name](options[name], folder)
     except OSError as error:
         elsewhere = "set TMPDIR (TEMP on Windows) to another"
         raise disk.failure("The temporary folder cannot be written", error, elsewhere) from error
@@ -88,7 +91,10 @@ def _with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
-    python, (scratch, files) = engine_python(), _as_files({"source": source})
+    python, (scratch, files) = (
+        engine_python(),
+        _as_files({"source": source}, source=partial(source_folder, with_prompt=False)),
+    )
     message = {"command": "export", "preset": preset, "format": format, "out": absolute(out), **files}
     return Job("Export", _in_worker(python, message, scratch))
 

@@ -63,7 +63,7 @@ def paper() -> Recipe:
 def starter() -> Recipe:
     """What two CPU cores can train in an afternoon. Its sets have 512 px, so there is nothing to teach a refiner."""
     brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6, "ema": 0.99, "save_seconds": 120.0}
-    maps: dict[str, Any] = {**brief, "unwrapped": 0.15, "l2": 2.0, "l1": 1.0, "spectrum": 1.0}
+    maps: dict[str, Any] = {**brief, "unwrapped": 0.15, "l2": 2.0, "l1": 1.0}
     one_encoder: dict[str, Any] = {"latent_split": [18], "latent_deviation": 1.6, "kl": 4e-3}
     one_encoder |= {"rendering": 0.05, "renders": 3}
     latents: dict[str, Any] = {**brief, "crops": [256] * 7 + [512], "stride": 8, "unwrapped": 0.2}

@@ -79,7 +79,7 @@ class AutoencoderSettings(CropSettings):
 
     l2: float = 1.0
     l1: float = 0.0
-    spectrum: float = 0.0
+    spectrum: float = 0.0  # A small decoder may satisfy it with a dot in each latent cell.
     lpips: float = 0.0
     rendering: float = 0.0
     renders: int = 9

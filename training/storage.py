@@ -1,7 +1,6 @@
 """Writing that a kill cannot leave half done."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save_file
+from stablematerials.disk import flush_tree
 from torch import Tensor
 
 
@@ -21,10 +21,7 @@ def drafted(path: Path) -> Iterator[Path]:
     _remove(draft)
     try:
         yield draft
-        for file in (draft, *draft.rglob("*")):
-            if file.is_file():
-                with file.open("r+b") as opened:
-                    os.fsync(opened.fileno())
+        flush_tree(draft)
         draft.replace(path)
     finally:
         _remove(draft)

@@ -46,7 +46,7 @@ class Batch:
             except BadInput as fault:
                 row.faults.append(fault)
         if stock.allot(self.keys):
-            self.engine.check(PROBE)  # A wrong model or device is no row's fault.
+            self.engine.check(self._smallest)  # A wrong model or device is no row's fault.
         for row in [row for row in self.keys if not row.is_done]:
             if time.monotonic() - spoke > QUIET_SECONDS:
                 spoke = time.monotonic()
@@ -85,6 +85,12 @@ class Batch:
                 summary.stopped = summary.stopped or Failure(problem, failure.remedy)
             return summary
 
+    @property
+    def _smallest(self) -> Request:
+        """With a sampler that the rows use: a model may have the network for only one."""
+        samplers = {row.request.sampler for row in self.rows if row.request}
+        return replace(PROBE, sampler="ddim") if samplers == {"ddim"} else PROBE
+
     def _verdict(self, row: Row) -> tuple[str, ...] | BadInput:
         assert row.request
         if (request := replace(row.request, seed=None, count=1)) not in self.verdicts:
@@ -117,12 +123,16 @@ class Batch:
                 say(f"Trying {counted(len(missing), 'row')} again.")
             clock, before = Clock([each for requests in missing.values() for each in requests]), len(self.received)
             for row, requests in missing.items():
-                hand_over(row, self._make(stock, row, requests, clock))
+                made: list[Material] = []
+                try:
+                    self._make(stock, row, requests, clock, made)
+                finally:  # Also what an interrupted row has finished.
+                    hand_over(row, made)
                 if row.faults:
                     self._probe(stock)
 
-    def _make(self, stock: Stock, row: Row, requests: list[Request], clock: Clock) -> list[Material]:
-        made, row.faults, notes = list[Material](), [], self._verdict(row)
+    def _make(self, stock: Stock, row: Row, requests: list[Request], clock: Clock, made: list[Material]) -> None:
+        row.faults, notes = [], self._verdict(row)
 
         def on_event(event: Event) -> None:
             if event["event"] == "progress":
@@ -138,7 +148,6 @@ class Batch:
         except Failure as failure:
             row.faults = [failure]
             clock.failed(row, sum(request.count for request in requests) - len(made))
-        return made
 
     def _probe(self, stock: Stock) -> None:
         """Raise if what failed one row would fail them all, as it does if even the smallest material fails."""
@@ -148,7 +157,7 @@ class Batch:
             time.sleep(pause)
             try:
                 with stock.bench() as bench:
-                    self.engine.generate(PROBE, bench)
+                    self.engine.generate(self._smallest, bench)
                 return
             except Failure as failure:
                 if isinstance(failure, BadInput) or pause == PROBE_PAUSES[-1]:

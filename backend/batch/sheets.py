@@ -35,6 +35,8 @@ REMARKS = re.compile(
 )  # Columns that are not read.
 COMMENT = re.compile(r"#(\s|$)|```")  # Not "#ff0000 paint".
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
+JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
+TITLE = re.compile(r"\W*prompts\W*", re.IGNORECASE)  # Above another header, it is none itself.
 DELIMITERS = "\x1f,;\t|"  # The first is in no file: with one column, commas and semicolons are a prompt's own.
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".rtf", ".docx")
 SAVE_AS = 'Save it as "CSV UTF-8", or as plain text in UTF-8.'
@@ -49,7 +51,7 @@ class Record:
 
 def read_records(path: Path) -> list[Record]:
     text, suffix = _read_text(path), path.suffix.lower()
-    if suffix in (".json", ".jsonl", ".ndjson"):
+    if suffix in (".json", ".jsonl", ".ndjson") or JSON_START.match(text):
         found = _from_json(text)
     elif table := _find_header(text, is_table := suffix in (".csv", ".tsv", ".tab")):
         found = _from_table(text, *table)
@@ -127,16 +129,31 @@ def _split(text: str, delimiter: str, first: int = 1) -> Iterator[tuple[int, lis
 
 def _find_header(text: str, is_table: bool) -> tuple[str, int] | None:
     """The delimiter and the line that give the most known columns."""
-    candidates = []
+    candidates, beyond_doubt = [], []
     lines = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if line.strip(" \n" + DELIMITERS))
     for (index, (number, line)), delimiter in product(enumerate(islice(lines, HEADER_WITHIN)), DELIMITERS):
         cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-        known = {_column(cell) for cell in cells if not REMARKS.fullmatch(cell)} - {None}
-        # In plain text, "image, tile, old" is a prompt.
-        is_plainly_one = delimiter == "\t" or len(known) == len(cells) if cells[1:] else index == 0 and "text" in known
+        names = _names(cells)
+        known = set(map(_column, names)) - {None}
+        # In plain text, "image, tile, old" is a prompt, and "text,sead" a misspelt header.
+        opens_it = index == 0 and "text" in known and " " not in line.strip()
+        is_plainly_one = opens_it or (bool(cells[1:]) and (delimiter == "\t" or len(known) == len(names)))
         if known & PROMPTS and (is_table or is_plainly_one):
             candidates.append(((len(known), -number, len(cells)), (delimiter, number)))
-    return max(candidates, key=itemgetter(0))[1] if candidates else None
+            if len(known) == len(names) and not TITLE.fullmatch(line):
+                beyond_doubt.append(number)
+    best = max(candidates, key=itemgetter(0))[1] if candidates else None
+    if best and beyond_doubt and beyond_doubt[0] < best[1]:
+        raise _two_headers(beyond_doubt[0], best[1])
+    return best
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip() and not REMARKS.fullmatch(cell)]
+
+
+def _two_headers(first: int, second: int) -> BadInput:
+    return BadInput(f"Lines {first} and {second} are different headers.", "Join the tables, or give each its own file.")
 
 
 def _from_table(text: str, delimiter: str, first: int) -> Iterator[Record]:
@@ -152,7 +169,12 @@ def _from_table(text: str, delimiter: str, first: int) -> Iterator[Record]:
     for line, cells in rows:
         filled = {index: cell.strip() for index, cell in enumerate(cells) if cell.strip()}
         known = {column: cell for index, cell in filled.items() if (column := columns.get(index))}
-        if cells == header or (columns.get(0) and COMMENT.match(cells[0])):
+        spelt = {index: _column(cell) for index, cell in filled.items() if not REMARKS.fullmatch(cell)}
+        if spelt == {index: column for index, column in columns.items() if column}:
+            continue
+        if len(spelt) > 1 and all(spelt.values()) and PROMPTS & set(spelt.values()):
+            raise _two_headers(first, line)
+        if columns.get(0) and COMMENT.match(cells[0]) and (columns[0] != "name" or len(filled) == 1):
             continue
         if stray := next((cell for index, cell in filled.items() if index not in columns), None):
             remedy = f"Name that column, or put a cell that holds {delimiter!r} in quotes."

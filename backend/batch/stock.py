@@ -168,6 +168,12 @@ def _write(label: Path, key: str, notes: tuple[str, ...]) -> None:
     disk.write_whole(label, json_line({"format": LABEL_FORMAT, "order": key, "notes": notes}))
 
 
+def _is_cut_short(png: Path) -> bool:
+    with png.open("rb") as file:
+        file.seek(max(0, png.stat().st_size - 4096))
+        return b"IEND" not in file.read()
+
+
 def _read(path: Path, label: Path) -> tuple[str, Material]:
     if not label.is_file():
         raise FileNotFoundError(label)
@@ -179,5 +185,7 @@ def _read(path: Path, label: Path) -> tuple[str, Material]:
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise BadInput(f"{label} is damaged.", "Remove it.") from error
     folder = Folder.read(path)
+    if not folder.is_untouched and (cut := next(filter(_is_cut_short, folder.maps.values()), None)):
+        raise BadInput(f"{cut} is damaged.", "Remove it.")
     seed, model = folder.recipe.request.seed or 0, folder.recipe.model
     return key, Material(path, folder.maps, path / PREVIEW, seed, model, 0, notes)

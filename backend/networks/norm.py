@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .layers import to_tokens
 
-Statistics = dict[str, tuple[Tensor, Tensor]]  # By layer: each channel's scale and shift.
+Statistics = dict[str, tuple[Tensor, Tensor]]  # By layer: each channel's mean and scale, as (B, C).
 # Values per picture from which torch's own kernel is avoided. A GPU's leaves channels-last, and gives each group
 # a single block of threads. A CPU's takes E[x²] - E[x]² in fp32, which fails on large, nearly flat maps.
 LARGE, LARGE_ON_CPU = 2**22, 2**18
@@ -28,24 +28,29 @@ class TunedGroupNorm(nn.Module):
             return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
         known = {} if self.shared is None else self.shared
         if self.name not in known:
-            known[self.name] = self._scale_and_shift(x)
-        scale, shift = known[self.name]
-        return torch.addcmul(shift.to(x), x, scale.to(x))
+            known[self.name] = self._means_and_scales(x)
+        # Batch norm takes fp32 terms for any input, so a large mean costs half precision nothing. Metal's may not.
+        means, scales, bias = (
+            each.to(x.device, x.dtype if x.is_mps else torch.float32) for each in (*known[self.name], self.bias)
+        )
+        pictures = [
+            F.batch_norm(picture, mean, torch.ones_like(mean), scale, bias, eps=1e-12)
+            for picture, mean, scale in zip(x.split(1), means, scales, strict=True)
+        ]
+        return torch.cat(pictures) if len(x) > 1 else pictures[0]
 
-    def _scale_and_shift(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _means_and_scales(self, x: Tensor) -> tuple[Tensor, Tensor]:
         variances, means = (each.unflatten(1, (self.groups, -1)) for each in _channel_moments(x))
         between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
-        variance = variances.mean(2, keepdim=True) + between
-        scale = self.weight.view(self.groups, -1) * (variance + self.eps).rsqrt()
-        shift = self.bias.view(self.groups, -1) - mean * scale
-        return scale.view(len(x), -1, 1, 1), shift.view(len(x), -1, 1, 1)
+        scale = self.weight.view(self.groups, -1) * (variances.mean(2, keepdim=True) + between + self.eps).rsqrt()
+        return mean.expand_as(scale).flatten(1).contiguous(), scale.flatten(1)
 
 
 def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's variance and mean, as (B, C) in fp32."""
     if not x.is_cpu:
-        deviation, mean = torch.std_mean(x, (2, 3), correction=0)  # The variance itself may not fit in fp16.
-        return deviation.float().square(), mean.float()
+        # The variance itself may not fit in fp16, and `std_mean` would round the mean to it.
+        return x.std((2, 3), correction=0).float().square(), x.mean((2, 3), dtype=torch.float32)
     # A CPU's own `std_mean` is not vectorised. Sums are, and around a rough mean they lose no precision.
     pixels = to_tokens(x)
     rough = pixels[:, :: 1 + pixels.shape[1] // 251].float().mean(1)

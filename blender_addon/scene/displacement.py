@@ -16,7 +16,9 @@ RELIEF_DEPTH = 0.03  # Of the tile's width.
 def displace(material: bpy.types.Material) -> None:
     """Turn on true displacement, and subdivide the scene's meshes that show `material`."""
     if not controls.is_intact(material):
-        raise BadInput("This material's nodes have been changed.", "Connect its height map by hand.")
+        raise BadInput(
+            "This material was not generated here, or its nodes have been changed.", "Connect its height map by hand."
+        )
     live = material.stablematerials
     live.displacement = live.displacement or RELIEF_DEPTH * live.tile_size
     meshes = [obj for obj in bpy.context.scene.objects if obj.type == "MESH" and obj.is_editable]

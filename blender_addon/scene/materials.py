@@ -127,13 +127,18 @@ def _is_own_map(node: bpy.types.Node, material: bpy.types.Material) -> bool:
     return node.type == "TEX_IMAGE" and bool(node.image) and node.image.get(FOLDER_KEY) == material.get(FOLDER_KEY, "")
 
 
+def add_tags(asset: bpy.types.Material, tags: Iterable[str]) -> None:
+    for tag in (_shorten(tag, 60) for tag in tags):
+        if tag not in asset.asset_data.tags:  # Even with `skip_if_exists`, Blender would print a warning on stdout.
+            asset.asset_data.tags.new(tag)
+
+
 def mark_as_asset(material: bpy.types.Material) -> None:
     made = recipe(material)
     material.asset_mark()
     material.asset_data.description = material.asset_data.description or made.title
     words = [word for word in names.words(made.request.text) if word not in NOT_TAGS and not word.isdigit()]
-    for tag in [*words[:12], "StableMaterials", "PBR"]:
-        material.asset_data.tags.new(_shorten(tag, 60), skip_if_exists=True)
+    add_tags(material, [*words[:12], "StableMaterials", "PBR"])
     picture = material.get(PREVIEW)  # Blender's own preview render can hang headless.
     if isinstance(picture, bpy.types.Image) and _is_the_files_own(picture):
         pixels = np.empty(len(picture.pixels), np.float32)

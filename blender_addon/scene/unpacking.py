@@ -14,7 +14,7 @@ from . import materials
 from .paths import absolute
 
 
-def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Path:
+def source_folder(source: bpy.types.Material | str | Path, scratch: Path, with_prompt: bool = True) -> Path:
     """The maps as they are now, paint included. The original folder serves if it is the same, for its latent."""
     if not isinstance(source, bpy.types.Material):
         return absolute(source)
@@ -30,7 +30,7 @@ def source_folder(source: bpy.types.Material | str | Path, scratch: Path) -> Pat
     (folder / RECORD).write_text(json.dumps(record))
     for kind, file in record["maps"].items():
         _write(maps[kind], folder / file)
-    if picture := materials.prompt_picture(source):
+    if with_prompt and (picture := materials.prompt_picture(source)):
         _write(picture, folder / PROMPT_IMAGE)
     return folder
 

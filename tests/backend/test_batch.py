@@ -119,6 +119,29 @@ def test_another_model_makes_other_materials(run, engine, copy, monkeypatch):
     assert made(run(sheet)) == ["sand_1-2"] and not run(sheet).made
 
 
+def test_a_painted_map_is_kept_and_one_that_was_cut_short_is_made_again(run, out):
+    run(sheet := "text,seed,count\nsand,1,2\n")
+    Image.new("RGB", (64, 64), "red").save(out / "sand_1/sand_1_basecolor.png")
+    (cut := out / "sand_2/sand_2_basecolor.png").write_bytes(cut.read_bytes()[:100])
+    assert made(run(sheet)) == ["sand_2-2"]
+
+
+def test_a_model_that_has_only_the_network_for_ddim(run, engine, copy, monkeypatch):
+    shutil.rmtree(copy.folder / "unet_lcm")
+    monkeypatch.setitem(engine.settings, "model", str(copy.folder))
+    assert made(run("text,seed,sampler\nsand,1,ddim\n")) == ["sand_1"]
+
+
+def test_an_interrupted_row_hands_over_what_it_had_finished(run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Clock, "finished", interrupt)
+    received = []
+    summary = run("text,seed,count\nsand,1,3\n", receive=lambda row, material: received.append(material.seed))
+    assert received == [1] and "cancelled" in str(summary.stopped)
+
+
 def test_every_row_is_checked_before_any_is_made(run, out, tmp_path, capsys):
     (tmp_path / "text.png").write_text("words")
     Image.new("L", (8, 8)).save(tmp_path / "black.png")

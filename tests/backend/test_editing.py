@@ -1,12 +1,14 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from material_helpers import CHANNELS, maps_of, record_of, rmse, save, waves
 from PIL import Image
 from safetensors.torch import load_file
-from stablematerials import Pipeline
+from stablematerials import Pipeline, refinement
 from stablematerials.masks import feathered, read_mask
+from stablematerials.refinement import Refinement
 from stablematerials.tiling import seam_ratio
 
 
@@ -65,6 +67,24 @@ def test_repaint_changes_only_what_is_under_the_mask_and_still_tiles(starter, or
     assert seam_ratio(new[..., :100], "y") < 1.25
     steps = (new - new.roll(1, 3)).abs().mean((0, 1, 2))
     assert steps[0] < 1.5 * steps[100:110].max() < (new[..., 8] - old[..., -1]).abs().mean()
+
+
+def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_path, monkeypatch):
+    monkeypatch.setattr(starter, "vae_config", replace(starter.vae_config, sample_size=64))
+    (base,) = starter.generate("sand", size=(256, 64), seed=1)
+    (painted := Image.new("L", (256, 64))).paste(255, (80, 20, 110, 40))
+    painted.save(tmp_path / "spot.png")
+    finished, detail, run = [], refinement._detail, Refinement.run
+    monkeypatch.setattr(refinement, "_detail", lambda patch, **options: finished.append(1) or detail(patch, **options))
+
+    def repaint():
+        finished.clear()
+        return maps_of(starter.repaint(base, "moss", mask=tmp_path / "spot.png", seed=1)[0].folder), len(finished)
+
+    sparing, few = repaint()
+    monkeypatch.setattr(Refinement, "run", lambda self, base, size, meter, mask: run(self, base, size, meter))
+    whole, many = repaint()
+    assert few < many and (sparing - whole).abs().max() < 1.5 / 255
 
 
 @pytest.mark.parametrize("sampler", ["lcm", "ddim"])

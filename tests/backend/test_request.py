@@ -63,3 +63,7 @@ def test_the_last_seed_of_a_count_stays_within_the_limit():
 def test_a_misspelt_field_is_named():
     with pytest.raises(BadInput, match="no field 'sead'"):
         Request.from_json({"text": "a", "sead": 1})
+
+
+def test_a_size_may_be_given_in_k():
+    assert [Request("a", size=size).size for size in ("4k", "2K x 512")] == [(4096, 4096), (2048, 512)]

@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from material_helpers import maps_of
 from stablematerials import Pipeline, Request
 from stablematerials.fields import resize
 from stablematerials.maps import USED
@@ -81,3 +82,12 @@ def test_starter_materials_have_no_seam():
 
     assert seam_ratio(materials("xy")) <= 1.25
     assert seam_ratio(materials("none")) > 1.5
+
+
+def test_the_starter_draws_no_grid_of_dots():
+    """No place within a latent cell has much more grain than the others."""
+    (made,) = Pipeline.load("starter", "cpu").generate("grey gravel", seed=1, sample_size=256)
+    maps = maps_of(made.folder)
+    grain = maps - F.avg_pool2d(wrap(maps, "xy"), 3, 1)
+    by_place = grain.reshape(9, 32, 8, 32, 8).square().mean((0, 1, 3)).sqrt()
+    assert by_place.max() < 2 * by_place.median()

@@ -48,10 +48,10 @@ def test_products_serve_wide_layers_in_fp32(dtype, kind):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_large_group_norm(monkeypatch, dtype, on_cpu):
-    """A GPU's way runs here too. The variance is past the range of fp16."""
+    """A GPU's way runs here too. The variance is past the range of fp16, and the mean far from 0."""
     norm, _ = torch.nn.GroupNorm(4, 16).requires_grad_(False), torch.manual_seed(0)
     norm.weight.normal_(), norm.bias.normal_()
-    x = (400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)).to(
+    x = (4000 + 400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)).to(
         dtype, memory_format=torch.channels_last
     )
     exact = norm.double()(x.double())

@@ -3,6 +3,7 @@
 import importlib
 import json
 import shutil
+import signal
 
 import bpy
 import numpy as np
@@ -74,6 +75,15 @@ def test_the_command_writes_a_library_that_another_blender_reads_elsewhere(addon
     assert {"red", "brick", "hero", "苔"} <= set(brick[2]) and scan[3:] == brick[3:] == [[64] * 5, True]
 
 
+def test_ctrl_c_stops_a_batch_although_blender_would_ignore_it(addon, assets, tmp_path, capsys, monkeypatch):
+    (tmp_path / "sheet.txt").write_text("sand\nmoss\n")
+    monkeypatch.setattr(assets.AssetLibrary, "add", lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    assert addon.command.main(["batch", str(tmp_path / "sheet.txt"), "--sample-size=64", f"--out={tmp_path}"]) == 1
+    assert "was cancelled" in capsys.readouterr().err and len(list(tmp_path.glob("*/material.json"))) == 1
+    assert list(tmp_path.glob("reports/*/report.csv"))
+
+
 def test_an_asset_shows_its_maps_at_its_tile_size(shelve):
     shelve()
     material = appended(*shelve.root.glob("*.blend"))
@@ -84,7 +94,7 @@ def test_an_asset_shows_its_maps_at_its_tile_size(shelve):
 
 
 def test_new_labels_reach_an_asset_unless_the_user_has_saved_it(shelve):
-    assert [shelve(), shelve(), shelve("Floors", ("new",))] == ["added", "there already", "relabelled"]
+    assert [shelve(), shelve(), shelve("Floors", ("new",))] == ["added", "there already", "updated"]
     (file,) = shelve.root.glob("*.blend")
     bpy.ops.wm.open_mainfile(filepath=str(file))
     data = bpy.data.materials[0].asset_data
@@ -95,6 +105,12 @@ def test_new_labels_reach_an_asset_unless_the_user_has_saved_it(shelve):
     saved = (file := file.rename(shelve.root / "mine" / f"best_{file.name}")).read_bytes()
     assert shelve("Roofs") == "left as you saved them"
     assert file.read_bytes() == saved and list(shelve.root.rglob("*.blend")) == [file]
+
+
+def test_a_painted_map_reaches_the_asset_that_it_belongs_to(shelve, folder):
+    shelve()
+    shutil.copyfile(next(folder.glob("*normal.png")), next(folder.glob("*basecolor.png")))
+    assert shelve() == "updated" and len(list(shelve.root.glob("*.blend"))) == 1
 
 
 def test_the_users_catalogues_stay_and_are_used(shelve, tmp_path):

@@ -66,6 +66,7 @@ def test_hidden_pictures_cannot_be_the_users_own(api, material, secret, tmp_path
     for action in (api.regenerate, api.vary, lambda material: bpy.ops.stablematerials.reuse_recipe()):
         with pytest.raises(RuntimeError, match="not in this file's folder"):
             action(material)
+    assert len(list(api.export(material, out=tmp_path).iterdir())) == 4  # It needs no prompt.
     api.mark_as_asset(material)
     assert not (material.preview and material.preview.is_image_custom)
 
