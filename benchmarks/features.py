@@ -17,8 +17,10 @@ from blender import BLENDER_HELP, in_blender
 from measuring import command_line, print_table, timed
 from PIL import Image, ImageDraw
 from stablematerials import Pipeline
+from stablematerials.training.storage import read_facts
 
 Call = tuple[str, dict[str, Any]]
+COMMAND = sys.executable, "-m", "stablematerials"
 SMALL, LARGE = (448, 320), (1792, 1280)
 
 
@@ -47,7 +49,20 @@ def through_python(pipeline: Pipeline, command: str, options: dict[str, Any]) ->
 def through_command_line(command: str, options: dict[str, Any]) -> None:
     words = [options[name] for name in ("source", "text") if name in options]
     words += [f"--{name.replace('_', '-')}={options[name]}" for name in options.keys() - {"source", "text"}]
-    subprocess.run([sys.executable, "-m", "stablematerials", command, *words], check=True, capture_output=True)
+    subprocess.run([*COMMAND, command, *words], check=True, capture_output=True)
+
+
+def training_step(model: str, folder: Path, crop: int) -> float:
+    """Of fine-tuning the UNet on eight crops, by the run's own clock."""
+    run, settings = folder / f"run{crop}", ["steps=10", "batch=8", f"crops=[{crop}]"]
+    options = [
+        f"--from={model}",
+        f"--materials={folder / 'sources'}",
+        *(f"--set=diffusion.{each}" for each in settings),
+    ]
+    subprocess.run([*COMMAND, "train", str(run), "--stage=diffusion", *options], check=True, capture_output=True)
+    spent = read_facts(run / "stages/diffusion/checkpoint.safetensors")["spent"]
+    return spent["seconds"] / spent["steps"]
 
 
 def main() -> None:
@@ -71,9 +86,11 @@ def main() -> None:
         }
         if arguments.blender:
             columns["Blender"] = in_blender(arguments.blender, "features", with_model)
-    times = list(zip(*columns.values(), strict=True))[1:]
-    rows = ([*case[:2], *(f"{each:.1f}" for each in seconds)] for case, seconds in zip(listed, times, strict=True))
-    print_table(["Feature", "Input", *columns], rows)
+        times = list(zip(*columns.values(), strict=True))[1:]
+        rows = ([*case[:2], *(f"{each:.1f}" for each in seconds)] for case, seconds in zip(listed, times, strict=True))
+        print_table(["Feature", "Input", *columns], rows)
+        for crop in (128, 512):
+            print(f"| Training step | 8 crops of {crop} px | | {training_step(arguments.model, Path(out), crop):.1f} |")
 
 
 if __name__ == "__main__":
