@@ -45,7 +45,7 @@ def write_sheet(cells: list[list[str | None]], out: str) -> None:
             raise BadInput(f"{out} exists already.", "Give the name of a new file.")
         sheet.save(out, "JPEG", quality=90)
     except OSError as error:
-        raise disk.failure(f"Cannot write {out}", error, "choose another output folder") from error
+        raise disk.failure(f"Cannot write {out}", error, disk.MOVE_OUTPUT) from error
 
 
 def _picture(path: str | None) -> Image.Image:

@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from .protocol import Failure
+from .protocol import BadInput, Failure
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 FORBIDDEN = (errno.EROFS, errno.EACCES, errno.EPERM)
 MOVE_DATA = "set STABLEMATERIALS_HOME to a folder on another disk"
+MOVE_OUTPUT = "choose another output folder"
 
 
 def publish(draft: Path, wanted: Path) -> Path:
@@ -92,6 +93,11 @@ def remedy(error: OSError, alternative: str) -> str:
         return f"Free some space, or {alternative}."
     first = "Make the folder writable" if error.errno in FORBIDDEN else "Check the path and the disk"
     return f"{first}, or {alternative}."
+
+
+def unwritable(output: Path, error: OSError) -> BadInput:
+    """For an output folder that is refused before any work is done."""
+    return BadInput(f"Cannot write to {output} ({error.strerror}).", remedy(error, MOVE_OUTPUT))
 
 
 def failure(problem: str, error: OSError, alternative: str = MOVE_DATA) -> Failure:

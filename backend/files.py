@@ -16,10 +16,8 @@ from torch import Tensor
 from . import disk
 from .library import LATENT, RECORD
 from .pixels import save_images
-from .protocol import BadInput
 
 DRAFT, ABANDONED_SECONDS = ".partial-", 24 * 3600
-ELSEWHERE = "choose another output folder"
 
 
 def check_writable(parent: Path) -> None:
@@ -31,7 +29,7 @@ def check_writable(parent: Path) -> None:
                     if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                         shutil.rmtree(draft)
     except OSError as error:
-        raise BadInput(f"Cannot write to {parent} ({error.strerror}).", disk.remedy(error, ELSEWHERE)) from error
+        raise disk.unwritable(parent, error) from error
 
 
 def add_recipe(latent: Tensor, record: Mapping[str, Any], folder: Path) -> None:
@@ -49,7 +47,7 @@ def write_folder(
             finish(draft)
             return disk.publish(draft, parent / name)
     except OSError as error:
-        raise disk.failure(f"The material could not be written to {parent}", error, ELSEWHERE) from error
+        raise disk.failure(f"The material could not be written to {parent}", error, disk.MOVE_OUTPUT) from error
 
 
 @contextmanager

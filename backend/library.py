@@ -22,6 +22,7 @@ from .protocol import (
 
 RECORD, LATENT = "material.json", "latent.safetensors"
 PREVIEW, PROMPT_IMAGE, MASK = "preview.png", "prompt.png", "mask.png"
+MAP_SUFFIXES = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg")  # In a texture set, best first.
 RESTORE = "Restore it, or generate it again."
 
 

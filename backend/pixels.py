@@ -17,11 +17,7 @@ from .protocol import Tile
 
 SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"format": "PNG", "compress_type": zlib.Z_RLE},  # As fast as level 1, and two thirds of its size.
-    ".jpg": {
-        "format": "JPEG",
-        "quality": 95,
-        "subsampling": 0,
-    },  # Subsampling would blur packed channels into each other.
+    ".jpg": {"format": "JPEG", "quality": 95, "subsampling": 0},  # Subsampling would blur packed channels together.
     ".webp": {"format": "WEBP", "lossless": True, "method": 1, "quality": 20},  # Lossy WebP always subsamples.
 }
 

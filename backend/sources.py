@@ -17,7 +17,7 @@ from . import home
 from .colour import in_mode
 from .fields import Field, fitted
 from .images import read_data, read_plain
-from .library import LATENT, RECORD, Folder
+from .library import LATENT, MAP_SUFFIXES, RECORD, Folder
 from .maps import integrate, unit_normal
 from .protocol import MAX_ASPECT, SIZE_RANGE, BadInput, Tile
 from .tiling import slope
@@ -34,7 +34,7 @@ ENDINGS = {
     "arm": "arm|orm",
     "opacity": "opacity|alpha",
 }
-SUFFIXES = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg", ".exr")  # Best first. EXR cannot be read.
+SUFFIXES = (*MAP_SUFFIXES, ".exr")  # EXR cannot be read, and is found only to say so.
 ASSUMED_DEPTH = 0.03  # Of the long side, for the full range of a height map. No format records it.
 
 

@@ -101,11 +101,12 @@ class Summary:
 
     def __str__(self) -> str:
         materials = {material.folder: material for row in self.rows for material in row.materials}
-        statuses, faults = Counter(status for _, _, status in self._entries()), faults_of(self.rows)
+        entries = list(self._entries())
+        statuses, faults = Counter(status for _, _, status in entries), faults_of(self.rows)
         parts = [f"Made {counted(len(self.made), 'material')} in {duration(self.seconds)}"]
         parts += [f"{statuses['existing']:,} existed already"] * bool(statuses["existing"])
         for status, verb in (("duplicate", "repeated another"), ("failed", "failed"), ("waiting", "still to do")):
-            if rows := {row for row, _, each in self._entries() if each == status}:
+            if rows := {row for row, _, each in entries if each == status}:
                 parts.append(f"{counted(len(rows), 'row')} {verb}")
         lines_of: dict[str, list[int]] = {}
         for row in self.rows:

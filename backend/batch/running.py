@@ -17,7 +17,7 @@ from ..protocol import BadInput, Failure, Material, Request
 from .engine import Engine
 from .report import QUIET_SECONDS, Clock, Summary, counted, faults_of, say
 from .rows import Row
-from .stock import ELSEWHERE, Orders, Stock, locked
+from .stock import Orders, Stock, locked
 
 PROBE = Request("stone", sample_size=(64, 64), steps=1, seed=0)
 PROBE_PAUSES = (0, 10, 60)  # Seconds. Another program may hold the memory for a while.
@@ -185,4 +185,4 @@ class Batch:
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise disk.failure(f"Cannot write to {self.out}", error, ELSEWHERE) from error
+            raise disk.failure(f"Cannot write to {self.out}", error, disk.MOVE_OUTPUT) from error

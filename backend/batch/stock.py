@@ -19,15 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import disk, home
-from ..library import PREVIEW, Folder, history
+from ..library import MAP_SUFFIXES, PREVIEW, Folder, history
 from ..protocol import MAX_MESSAGE_BYTES, BadInput, Material, Request, json_line
 from .report import say
 from .rows import PATHS, Row
 
 LABEL, LABEL_FORMAT = "batch.json", 1
 WORKSHOP = ".batch"
-ELSEWHERE = "choose another output folder"
-MAPS_OF_A_SOURCE = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg")
 PICTURE_BYTES, SAMPLE_BYTES = 2**28, 2**20  # How much of a picture is hashed, and of each map or network.
 
 
@@ -51,7 +49,7 @@ class Orders:
         if name not in self.digests:
             if (path := Path(name)).is_dir():
                 files = [*path.glob("*"), *path.glob("textures/*")]
-                maps = [file for file in files if file.suffix.lower() in MAPS_OF_A_SOURCE and file.name[0] != "."]
+                maps = [file for file in files if file.suffix.lower() in MAP_SUFFIXES and file.name[0] != "."]
                 self.digests[name] = _digest(maps, SAMPLE_BYTES)
             else:
                 self.digests[name] = _digest([path], PICTURE_BYTES)
@@ -154,7 +152,7 @@ def locked(folder: Path, name: str = ".batch.lock") -> Iterator[None]:
                 while not disk.try_lock(lock):
                     time.sleep(0.2)
         except OSError as error:
-            raise BadInput(f"Cannot write to {folder} ({error.strerror}).", disk.remedy(error, ELSEWHERE)) from error
+            raise disk.unwritable(folder, error) from error
         yield
 
 
