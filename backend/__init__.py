@@ -3,19 +3,33 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .protocol import VERSION, BadInput, Cancelled, Failure, Material, Request
+from .core.errors import BadInput, Cancelled, Failure
+from .core.messages import Material
+from .core.request import Request
+from .core.version import VERSION
 
 if TYPE_CHECKING:
     from .batch import run_batch
-    from .exporting import export
+    from .files.exporting import export
     from .pipeline import Pipeline
 
 __version__ = VERSION
-__all__ = ["BadInput", "Cancelled", "Failure", "Material", "Pipeline", "Request", "export", "run_batch"]
+__all__ = [
+    "BadInput",
+    "Cancelled",
+    "Failure",
+    "Material",
+    "Pipeline",
+    "Request",
+    "export",
+    "run_batch",
+]
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `--help` and a refused request should not pay.
-    if module := {"Pipeline": ".pipeline", "export": ".exporting", "run_batch": ".batch"}.get(name):
+    if module := {"Pipeline": ".pipeline", "export": ".files.exporting", "run_batch": ".batch"}.get(
+        name
+    ):
         return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,18 +11,27 @@ from stablematerials.networks.clip import make_tokenizer
 from torch import Tensor, nn
 from transformers import CLIPTextModelWithProjection
 
-PARTS = {"text_encoder": CLIPTextModelWithProjection, "unet_lcm": UNet2DConditionModel, "vae": AutoencoderKL}
+PARTS = {
+    "text_encoder": CLIPTextModelWithProjection,
+    "unet_lcm": UNet2DConditionModel,
+    "vae": AutoencoderKL,
+}
 
 
 class Diffusers:
-    """The LCM pipeline on diffusers' networks. It tiles by circular padding, in channels-last layout."""
+    """The LCM pipeline on diffusers' networks.
+
+    It tiles by circular padding, in channels-last layout.
+    """
 
     ON_CPU = torch.float32
 
     def __init__(self, model: str, device: str) -> None:
-        self.device, self.dtype = torch.device(device), self.ON_CPU if device == "cpu" else torch.float16
+        self.device = torch.device(device)
+        self.dtype = self.ON_CPU if device == "cpu" else torch.float16
         self.text, self.unet, self.vae = (
-            kind.from_pretrained(model, subfolder=part).to(self.device, self.dtype) for part, kind in PARTS.items()
+            kind.from_pretrained(model, subfolder=part).to(self.device, self.dtype)
+            for part, kind in PARTS.items()
         )
         self.scheduler = LCMScheduler.from_pretrained(model, subfolder="scheduler")
         self.tokenizer = make_tokenizer(77)
@@ -43,19 +52,31 @@ class Diffusers:
 
     @torch.no_grad()
     def generate(self, text: str, count: int) -> tuple[Tensor, Tensor]:
-        """From seed 1, at 512 px in 4 steps with guidance 10: the latents, and the decoded channels on the host."""
-        prompt = self.text(self.tokenizer(text).to(self.device)).text_embeds[:, None].expand(count, -1, -1)
+        """From seed 1, at 512 px in 4 steps with guidance 10: the latents, and the decoded channels
+        on the host.
+        """
+        prompt = (
+            self.text(self.tokenizer(text).to(self.device))
+            .text_embeds[:, None]
+            .expand(count, -1, -1)
+        )
         embed = LatentConsistencyModelPipeline.get_guidance_scale_embedding
         strength = embed(None, torch.tensor([9.0] * count), 256).to(self.device, self.dtype)
         generator = torch.Generator().manual_seed(1)
-        latent = torch.randn(count, self.unet.config.in_channels, 64, 64, generator=generator).to(self.device)
+        latent = torch.randn(count, self.unet.config.in_channels, 64, 64, generator=generator).to(
+            self.device
+        )
         self.scheduler.set_timesteps(4)
         for step, timestep in enumerate(self.scheduler.timesteps):
             self.set_tiling(step >= 1)
             inputs = latent.to(self.dtype), timestep.to(self.device), prompt
             prediction = self.unet(*inputs, timestep_cond=strength).sample.float()
-            latent = self.scheduler.step(prediction, timestep, latent, generator=generator).prev_sample
-        return latent, self.decode((latent / self.vae.config.scaling_factor).to(self.dtype)).float().cpu()
+            latent = self.scheduler.step(
+                prediction, timestep, latent, generator=generator
+            ).prev_sample
+        return latent, self.decode(
+            (latent / self.vae.config.scaling_factor).to(self.dtype)
+        ).float().cpu()
 
 
 class Expert(Diffusers):
@@ -75,12 +96,16 @@ class Expert(Diffusers):
 
 
 class Published(Diffusers):
-    """A: the published pipeline's method. It rolls around every convolution, and decodes a wrapped-out latent."""
+    """A: the published pipeline's method.
+
+    It rolls around every convolution, and decodes a wrapped-out latent.
+    """
 
     MARGIN = 4
 
     def prepare(self) -> None:
-        self.rolling, self.shift = False, (0, 0)
+        self.rolling = False
+        self.shift = (0, 0)
         for convolution in convolutions(self.unet, smallest=1):
             convolution.register_forward_pre_hook(self._roll)
             convolution.register_forward_hook(self._unroll)
@@ -97,7 +122,9 @@ class Published(Diffusers):
         self.shift = (2 * random.randrange(4), 2 * random.randrange(4))
         return F.pad(inputs[0].roll(self.shift, (2, 3)), [self.MARGIN] * 4, "circular")
 
-    def _unroll(self, convolution: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
+    def _unroll(
+        self, convolution: Any, inputs: tuple[Tensor, ...], output: Tensor
+    ) -> Tensor | None:
         if not self.rolling:
             return None
         stride = convolution.stride[0]
@@ -106,4 +133,8 @@ class Published(Diffusers):
 
 
 def convolutions(network: nn.Module, smallest: int = 3) -> list[nn.Conv2d]:
-    return [each for each in network.modules() if isinstance(each, nn.Conv2d) and each.kernel_size[0] >= smallest]
+    return [
+        each
+        for each in network.modules()
+        if isinstance(each, nn.Conv2d) and each.kernel_size[0] >= smallest
+    ]

@@ -1,4 +1,6 @@
-"""Ours and the two baselines, each warm in a process of its own, so that none gains from another's settings."""
+"""Ours and the two baselines, each warm in a process of its own, so that none gains from another's
+settings.
+"""
 
 import os
 import tempfile
@@ -15,7 +17,8 @@ Generate = Callable[[str, int], Any]  # From a prompt and a count to the first l
 class Contender:
     def __init__(self, name: str, model: str, device: str) -> None:
         self.choice = name, model, device
-        started, self.process = time.perf_counter(), new_process()
+        started = time.perf_counter()
+        self.process = new_process()
         self.run("first of all", 1)
         self.seconds_to_first = time.perf_counter() - started
 
@@ -38,7 +41,8 @@ def _loaded(name: str, model: str, device: str) -> Generate:
 
 def _baseline(name: str, model: str, device: str) -> Generate:
     if name == "B":
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # An expert asks for huge pages, as we do.
+        # An expert asks for huge pages, as we do.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from baselines import Expert, Published
 
     baseline = {"A": Published, "B": Expert}[name](model, device)
@@ -49,10 +53,13 @@ def _ours(model: str, device: str) -> Generate:
     from safetensors.numpy import load_file
     from stablematerials import Pipeline
 
-    pipeline, out = Pipeline.load(model, device), tempfile.TemporaryDirectory()
+    pipeline = Pipeline.load(model, device)
+    out = tempfile.TemporaryDirectory()
 
     def generate(text: str, count: int) -> Any:
-        made = pipeline.generate(text, seed=1, count=count, sample_size=512, steps=4, guidance=10, out=out.name)
+        made = pipeline.generate(
+            text, seed=1, count=count, sample_size=512, steps=4, guidance=10, out=out.name
+        )
         return load_file(made[0].folder / "latent.safetensors")["latent"]
 
     return generate

@@ -1,4 +1,5 @@
-"""Crops at 2048 px, side by side: the base enlarged, one-stage patched diffusion, and our two stages.
+"""Crops at 2048 px, side by side: the base enlarged, one-stage patched diffusion, and our two
+stages.
 
 python benchmarks/detail.py starter docs/images/refinement.jpg "red brick wall" "gravel"
 """
@@ -10,31 +11,40 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from stablematerials import Pipeline, Request
-from stablematerials.fields import Field
-from stablematerials.maps import STACK, to_maps
-from stablematerials.pixels import to_image
-from stablematerials.refinement import Refinement
-from stablematerials.sources import read_source
+from stablematerials.files.sources import read_source
+from stablematerials.imaging.lazy import LazyImage
+from stablematerials.imaging.maps import STACK, to_maps
+from stablematerials.imaging.pixels import to_image
+from stablematerials.operations.refinement import Refinement
 from torch import Tensor
 
-SIZE, CROP, SEED = 2048, 320, 1
+SIZE = 2048
+CROP = 320
+SEED = 1
 
 
-def one_stage(pipeline: Pipeline, prompt: str) -> Field:
+def one_stage(pipeline: Pipeline, prompt: str) -> LazyImage:
     plan = pipeline.plan(Request(prompt, seed=SEED))
-    job, cells = Refinement(pipeline, plan.request, plan.conditions), SIZE // pipeline.vae_config.pixels_per_cell
+    job = Refinement(pipeline, plan.request, plan.conditions)
+    cells = SIZE // pipeline.vae_config.pixels_per_cell
     like = torch.empty(1, pipeline.vae_config.latent_channels, cells, cells)
     latent = job.denoise(like, None, plan.request.steps or 1, lambda share: None)
-    return Field.of(job.decode(latent, lambda patch: patch, lambda share: None), "xy").map(to_maps)
+    return LazyImage.of(job.decode(latent, lambda patch: patch, lambda share: None), "xy").map(
+        to_maps
+    )
 
 
 def lit(maps: Tensor) -> Tensor:
     normal = maps[:, STACK["normal"]] * 2 - 1
-    return maps[:, STACK["basecolor"]] * (0.35 + 0.85 * (normal * torch.tensor([-0.5, 0.5, 0.7]).view(3, 1, 1)).sum(1))
+    return maps[:, STACK["basecolor"]] * (
+        0.35 + 0.85 * (normal * torch.tensor([-0.5, 0.5, 0.7]).view(3, 1, 1)).sum(1)
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model")
     parser.add_argument("picture", type=Path)
     parser.add_argument("prompts", nargs="+")
@@ -53,11 +63,18 @@ def main() -> None:
             "two stages (ours)": ours,
         }
         for column, (name, maps) in enumerate(methods.items()):
-            crop = lit(maps.crop(*[range(512 - CROP // 2, 512 + CROP // 2)] * 2))  # Where four patches meet.
-            x, y = column * (CROP + 4), row * (CROP + 26)
+            # Where four patches meet.
+            crop = lit(maps.crop(*[range(512 - CROP // 2, 512 + CROP // 2)] * 2))
+            x = column * (CROP + 4)
+            y = row * (CROP + 26)
             sheet.paste(to_image(crop), (x, y + 24))
-            ImageDraw.Draw(sheet).text((x + 2, y + 4), f"{prompt}: {name}", "black", ImageFont.load_default(15))
-            print(f"{prompt}, {name}: mean step between neighbouring pixels {crop.diff().abs().mean():.4f}")
+            ImageDraw.Draw(sheet).text(
+                (x + 2, y + 4), f"{prompt}: {name}", "black", ImageFont.load_default(15)
+            )
+            print(
+                f"{prompt}, {name}: "
+                f"mean step between neighbouring pixels {crop.diff().abs().mean():.4f}"
+            )
     sheet.save(arguments.picture, quality=92)
 
 

@@ -19,7 +19,9 @@ SCENES = [
     ("4,000 objects", 4000, 0, "uv"),
     ("250,000 faces in Edit Mode", 1, 250_000, "uv"),
 ]
-bpy.ops.extensions.package_install_files(filepath=BUILT, repo="user_default", enable_on_install=True)
+bpy.ops.extensions.package_install_files(
+    filepath=BUILT, repo="user_default", enable_on_install=True
+)
 api, library, materials, targets = (
     importlib.import_module(f"bl_ext.user_default.stablematerials.{name}")
     for name in ("api", "library", "scene.materials", "scene.targets")
@@ -27,7 +29,8 @@ api, library, materials, targets = (
 
 
 def milliseconds(steps: Iterable[object]) -> list[float]:
-    times, started = [], time.perf_counter()
+    times = []
+    started = time.perf_counter()
     for _ in chain(steps, [None]):
         times.append(1000 * (time.perf_counter() - started))
         started = time.perf_counter()
@@ -38,7 +41,9 @@ def scene(count: int, faces: int) -> list[bpy.types.Object]:
     """With `faces`, one grid in Edit Mode."""
     bpy.ops.wm.read_homefile(use_empty=True)
     side = int(faces**0.5) or 4
-    bpy.ops.mesh.primitive_grid_add(x_subdivisions=side, y_subdivisions=side, enter_editmode=bool(faces))
+    bpy.ops.mesh.primitive_grid_add(
+        x_subdivisions=side, y_subdivisions=side, enter_editmode=bool(faces)
+    )
     objects = [bpy.context.object]
     for index in range(count - 1):
         objects.append(bpy.data.objects.new(str(index), objects[0].data.copy()))

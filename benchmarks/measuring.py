@@ -21,7 +21,8 @@ class Peak:
 @contextmanager
 def host_memory() -> Iterator[Peak]:
     """The largest resident set of this process within the block, mapped files included."""
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     peak = Peak(process.memory_info().rss)
 
     def watch() -> None:
@@ -52,7 +53,9 @@ def timed(function: Callable, *arguments: object) -> float:
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--device", default="auto")
     return parser
 

@@ -1,8 +1,10 @@
-"""Time and peak memory of one optimiser step of each stage of the `paper` preset, each in a process of its own.
+"""Time and peak memory of one optimiser step of each stage of the `paper` preset, each in a process
+of its own.
 
 python benchmarks/paper_steps.py MODEL RUN --materials SETS --textures PICTURES
 
-MODEL is the published model or its full-size stand-in, and RUN a new folder. One set must have 1024 px or more.
+MODEL is the published model or its full-size stand-in, and RUN a new folder. One set must have 1024
+px or more.
 """
 
 import argparse
@@ -12,42 +14,64 @@ from pathlib import Path
 
 import torch
 from measuring import alone, command_line, host_memory
-from stablematerials.devices import describe
+from stablematerials.core.disk import replacing
+from stablematerials.runtime.devices import describe
 from stablematerials.training.opening import open_run
 from stablematerials.training.run import STAGES
-from stablematerials.training.storage import drafted
 from stablematerials.training.trainer import Trainer, make_accelerator
 
 # One pass of a step's several. The average is left out, since it stays in host memory.
-SETTINGS = ["batch=1", "ema=0", "warmup=0", "multi-encoder.adversarial_from=0", "data.views=1", "data.details=1"]
+SETTINGS = [
+    "batch=1",
+    "ema=0",
+    "warmup=0",
+    "multi-encoder.adversarial_from=0",
+    "data.views=1",
+    "data.details=1",
+]
 NEEDED_LATER = ("multi-encoder", "single-encoder", "texture-encoder", "refiner")
 
 
 def measure(stage: str, arguments: argparse.Namespace) -> str:
-    run = open_run(arguments.run, "paper", [arguments.materials], [arguments.textures], arguments.model, SETTINGS)
+    run = open_run(
+        arguments.run,
+        "paper",
+        [arguments.materials],
+        [arguments.textures],
+        arguments.model,
+        SETTINGS,
+    )
     run.write()
     trainer = Trainer(run, make_accelerator(device=arguments.device))
     trainer.prepare_samples()
-    loop, device = trainer.loop(stage), trainer.accelerator.device
+    loop = trainer.loop(stage)
+    device = trainer.accelerator.device
 
-    # A step on small crops makes the optimiser's moments. Gradients are then held as between the passes of a step.
+    # A step on small crops makes the optimiser's moments. Gradients are then held as between the
+    # passes of a step.
     loop.task.settings = replace(run.recipe[stage], crops=[64])
     loop.step()
-    loop.task.settings, weights = run.recipe[stage], loop.state.weights.values()
+    loop.task.settings = run.recipe[stage]
+    weights = loop.state.weights.values()
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
 
-    before, started = [weight.flatten()[:8].clone() for weight in weights], time.process_time()
+    before = [weight.flatten()[:8].clone() for weight in weights]
+    started = time.process_time()
     with host_memory() as host:
         loss = sum(loop.step().values())
     seconds = time.process_time() - started
-    moved = sum(not torch.equal(old, new.flatten()[:8]) for old, new in zip(before, weights, strict=True))
+    moved = sum(
+        not torch.equal(old, new.flatten()[:8]) for old, new in zip(before, weights, strict=True)
+    )
     if stage in NEEDED_LATER and not run.is_finished(stage):
-        with drafted(run.result(stage)) as draft:
+        with replacing(run.result(stage)) as draft:
             loop.task.save(draft)
     peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else host.bytes
     trained = sum(weight.numel() for weight in weights) / 1e6
-    figures = f"{trained:.0f} | {seconds:.0f} | {peak / 1e9:.1f} | {loss:.3f} | {moved} of {len(before)}"
+    figures = (
+        f"{trained:.0f} | {seconds:.0f} | {peak / 1e9:.1f} | {loss:.3f} | {moved} of {len(before)}"
+    )
     return f"| {stage} | {figures} | {describe(device)} |"
 
 
@@ -59,7 +83,10 @@ def main() -> None:
     parser.add_argument("--textures", required=True)
     parser.add_argument("--stages", nargs="+", default=STAGES[1:], choices=STAGES[1:])
     arguments = parser.parse_args()
-    print("| Stage | Million weights trained | Processor seconds | Peak GB | Loss | Tensors changed | Device |")
+    print(
+        "| Stage | Million weights trained | Processor seconds "
+        "| Peak GB | Loss | Tensors changed | Device |"
+    )
     print("|---|---|---|---|---|---|---|")
     for stage in arguments.stages:
         print(alone(measure, stage, arguments), flush=True)

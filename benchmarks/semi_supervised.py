@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 from stablematerials import Pipeline, Request
-from stablematerials.contact import contact_sheet
-from stablematerials.maps import BASECOLOR, ROUGHNESS
+from stablematerials.files.contact import contact_sheet
+from stablematerials.imaging.maps import BASECOLOR, ROUGHNESS
 from stablematerials.networks.unet import UNet
 from stablematerials.training.evaluation.report import picture
 from stablematerials.training.noising import Noising
@@ -23,8 +23,11 @@ DDIM_STEPS = 10
 
 def denoising_error(pipeline: Pipeline, real: Tensor, caption: str) -> float:
     """On the latent of all five maps, under the same noise for every model."""
-    clean, noising = pipeline.encode(real, "xy").cpu(), Noising(pipeline.model.schedule)
-    noise = torch.randn(len(TIMESTEPS), *clean.shape[1:], generator=torch.Generator().manual_seed(0))
+    clean = pipeline.encode(real, "xy").cpu()
+    noising = Noising(pipeline.model.schedule)
+    noise = torch.randn(
+        len(TIMESTEPS), *clean.shape[1:], generator=torch.Generator().manual_seed(0)
+    )
     prompt = pipeline.embedder.embed(caption).expand(len(TIMESTEPS), -1)
     inputs = noising.add(clean, noise, TIMESTEPS), TIMESTEPS, prompt, torch.ones(1), "xy"
     prediction = pipeline.unets["ddim"].run(UNet.forward, *inputs).cpu()
@@ -32,7 +35,9 @@ def denoising_error(pipeline: Pipeline, real: Tensor, caption: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     for name in ("sets", "without", "with", "sheet"):
         parser.add_argument(name, type=Path)
     arguments = vars(parser.parse_args())
@@ -42,19 +47,32 @@ def main() -> None:
     torch.manual_seed(0)
     annotated = [(composer.compose(design)[None], design.caption) for design in designs]
     cells = [(picture(real), name) for (real, _), name in zip(withheld, WITHHELD, strict=True)]
-    print("| Stage 5 | Error on withheld sets | On new samples | Mean colour off by | Mean roughness off by |")
+    print(
+        "| Stage 5 | Error on withheld sets | On new samples | "
+        "Mean colour off by | Mean roughness off by |"
+    )
     print("|---|---|---|---|---|")
     for label in ("without", "with"):
-        pipeline, offsets = Pipeline.load(arguments[label]), []
+        pipeline = Pipeline.load(arguments[label])
+        offsets = []
         for real, caption in withheld:
             plan = pipeline.plan(Request(caption, seed=0, sampler="ddim", steps=DDIM_STEPS))
             made = pipeline.decode(pipeline.sample([plan.request], plan.conditions), "xy").cpu()
             offsets.append(
-                [(made[:, part] - real[:, part]).mean((2, 3)).abs().mean() / 2 for part in (BASECOLOR, ROUGHNESS)]
+                [
+                    (made[:, part] - real[:, part]).mean((2, 3)).abs().mean() / 2
+                    for part in (BASECOLOR, ROUGHNESS)
+                ]
             )
             cells.append((picture(made), f"{label} stage 5"))
-        errors = [sum(denoising_error(pipeline, *each) for each in data) / len(data) for data in (withheld, annotated)]
-        print(f"| {label} |", *(f"{value:.3f} |" for value in (*errors, *torch.tensor(offsets).mean(0))))
+        errors = [
+            sum(denoising_error(pipeline, *each) for each in data) / len(data)
+            for data in (withheld, annotated)
+        ]
+        print(
+            f"| {label} |",
+            *(f"{value:.3f} |" for value in (*errors, *torch.tensor(offsets).mean(0))),
+        )
     sheet = contact_sheet(cells)
     sheet.resize((sheet.width * 2 // 3, sheet.height * 2 // 3)).save(arguments["sheet"], quality=85)
 

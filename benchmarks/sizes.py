@@ -24,12 +24,17 @@ def measure(model: str, device: str, size: int) -> Run:
     pipeline = Pipeline.load(model, device)
     with tempfile.TemporaryDirectory() as out:
         pipeline.generate("warm-up", sample_size=64, out=out)
-        for _ in range(5 if pipeline.device.type == "cuda" else 0):  # CUDA graphs have memory of their own.
+        # CUDA graphs have memory of their own.
+        for _ in range(5 if pipeline.device.type == "cuda" else 0):
             pipeline.generate("warm-up", out=out)
         with host_memory() as peak:
             loaded = peak.bytes
             (made,) = pipeline.generate("mossy stone wall", size=size, seed=1, out=out)
-    gpu = torch.cuda.max_memory_reserved(pipeline.device) / 1e9 if pipeline.device.type == "cuda" else None
+    gpu = (
+        torch.cuda.max_memory_reserved(pipeline.device) / 1e9
+        if pipeline.device.type == "cuda"
+        else None
+    )
     return Run(made.seconds, loaded / 1e9, peak.bytes / 1e9, gpu)
 
 
@@ -45,10 +50,20 @@ def main() -> None:
         return [
             size,
             *times,
-            *(f"{gb:.2f}" if gb else "not measured" for gb in (run.loaded_gb, run.peak_gb, run.gpu_gb)),
+            *(
+                f"{gb:.2f}" if gb else "not measured"
+                for gb in (run.loaded_gb, run.peak_gb, run.gpu_gb)
+            ),
         ]
 
-    header = ["Size", "Seconds", "Per megapixel", "Host GB, loaded", "Host GB, peak", "GPU GB, peak"]
+    header = [
+        "Size",
+        "Seconds",
+        "Per megapixel",
+        "Host GB, loaded",
+        "Host GB, peak",
+        "GPU GB, peak",
+    ]
     print_table(header, map(row, arguments.sizes))
 
 

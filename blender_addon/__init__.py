@@ -7,7 +7,15 @@ import bpy
 
 from . import api, command, session
 from .scene import controls
-from .ui import edit_operators, engine_operators, operators, panels, preferences, settings, thumbnails
+from .ui import (
+    edit_operators,
+    engine_operators,
+    operators,
+    panels,
+    preferences,
+    settings,
+    thumbnails,
+)
 
 __all__ = ["api", "register", "unregister"]
 
@@ -32,7 +40,8 @@ def register() -> None:
     for cls in _CLASSES:
         bpy.utils.register_class(cls)
     _commands.append(bpy.utils.register_cli_command("stablematerials", command.main))
-    if not bpy.app.binary_path:  # As a Python module Blender hangs or crashes at exit while an add-on is enabled.
+    # As a Python module Blender hangs or crashes at exit while an add-on is enabled.
+    if not bpy.app.binary_path:
         atexit.register(_disable)
 
 

@@ -1,4 +1,6 @@
-"""For scripts. Every function blocks until it is done, and raises `Failure` or its subclass `BadInput`."""
+"""For scripts. Every function blocks until it is done, and raises `Failure` or its subclass
+`BadInput`.
+"""
 
 import math
 import sys
@@ -10,11 +12,14 @@ from typing import Any, get_args
 import bpy
 
 from . import maintenance, session
+from .core.errors import BadInput, Failure
+from .core.library import Folder
+from .core.messages import Material
+from .core.request import ImageFormat, Preset, choice
+from .core.text import quote
 from .engine.environment import State
 from .engine.hardware import BUILDS
-from .library import Folder
 from .making import Picture, Source, export_job, generation_job, regeneration_job
-from .protocol import BadInput, Failure, ImageFormat, Material, Preset, choice, quote
 from .scene import materials, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset
@@ -53,11 +58,13 @@ def generate(
     out: str | PathLike[str] | None = None,
     **options: Any,
 ) -> bpy.types.Material:
-    """Make a material and put it on `objects`, by default the selection. `options` are the fields of a request.
+    """Make a material and put it on `objects`, by default the selection. `options` are the fields
+    of a request.
 
     With `count`, the first is applied and returned, and the others are left in their folders.
     """
-    chosen, made = choose_targets(objects, tile_size, projection), list[Material]()
+    chosen = choose_targets(objects, tile_size, projection)
+    made = list[Material]()
     settings = worker_settings(model, device, precision, out)
     generation_job({"text": prompt, "image": image, **options}, made.append, **settings).run_here()
     _announce(made[0])
@@ -65,11 +72,16 @@ def generate(
 
 
 def vary(source: Source, prompt: str = "", **options: Any) -> bpy.types.Material:
-    """`source` is a generated material or a folder. The options are those of `generate`, and `strength`."""
+    """`source` is a generated material or a folder.
+
+    The options are those of `generate`, and `strength`.
+    """
     return _edit("vary", source, prompt, options)
 
 
-def repaint(source: Source, prompt: str = "", *, mask: Picture, **options: Any) -> bpy.types.Material:
+def repaint(
+    source: Source, prompt: str = "", *, mask: Picture, **options: Any
+) -> bpy.types.Material:
     return _edit("repaint", source, prompt, {**options, "mask": mask})
 
 
@@ -77,7 +89,9 @@ def refine(source: Source, prompt: str = "", **options: Any) -> bpy.types.Materi
     return _edit("refine", source, prompt, options)
 
 
-def export(source: Source, preset: Preset = "gltf", format: ImageFormat = "png", out: str | Path = ".") -> Path:
+def export(
+    source: Source, preset: Preset = "gltf", format: ImageFormat = "png", out: str | Path = "."
+) -> Path:
     """Write the maps for a game engine into a new folder in `out`, and return that folder."""
     (job := export_job(source, preset, format, out)).run_here()
     assert job.exported
@@ -86,7 +100,11 @@ def export(source: Source, preset: Preset = "gltf", format: ImageFormat = "png",
 
 
 def apply(
-    folder: str | PathLike[str], objects: Objects = None, *, tile_size: float = 1.0, projection: Projection = "auto"
+    folder: str | PathLike[str],
+    objects: Objects = None,
+    *,
+    tile_size: float = 1.0,
+    projection: Projection = "auto",
 ) -> bpy.types.Material:
     """Put the material of an existing folder on `objects`, by default the selection."""
     chosen = choose_targets(objects, tile_size, projection)
@@ -94,7 +112,10 @@ def apply(
 
 
 def regenerate(
-    material: bpy.types.Material, size: int | None = None, *, model: str | PathLike[str] | None = None
+    material: bpy.types.Material,
+    size: int | None = None,
+    *,
+    model: str | PathLike[str] | None = None,
 ) -> bpy.types.Material:
     """Make a material's maps again from its recipe, at `size` on the long side. Its tweaks stay."""
     regeneration_job(material, size, _announce, **worker_settings(model)).run_here()
@@ -124,10 +145,15 @@ def worker_settings(
     return {"model": model, "device": device, "precision": precision, "out": out and absolute(out)}
 
 
-def choose_targets(objects: Objects, tile_size: float, projection: Projection) -> list[targets.Target]:
+def choose_targets(
+    objects: Objects, tile_size: float, projection: Projection
+) -> list[targets.Target]:
     choice("projection", projection, get_args(Projection))
     if not isinstance(tile_size, int | float) or not 0.001 <= tile_size < math.inf:
-        raise BadInput(f"The tile size cannot be {quote(tile_size)}.", "Give a width in metres, of at least 0.001.")
+        raise BadInput(
+            f"The tile size cannot be {quote(tile_size)}.",
+            "Give a width in metres, of at least 0.001.",
+        )
     if objects is None:
         return targets.snapshot(targets.selection(bpy.context), projection)
     found = []
@@ -148,18 +174,27 @@ def apply_to(
 ) -> bpy.types.Material:
     applied = targets.apply(folder, chosen, tile_size)
     if applied.skipped:
-        raise BadInput(" ".join(applied.skipped), f"Any other objects have the material, which is in {folder.path}")
+        raise BadInput(
+            " ".join(applied.skipped),
+            f"Any other objects have the material, which is in {folder.path}",
+        )
     if not chosen:
         return materials.obtain(folder, None if projection == "triplanar" else 1.0, tile_size)
     return applied.material
 
 
 def inherited_tile_size(source: Source, default: float = 1.0) -> float:
-    return source.get(materials.FIRST_TILE_SIZE, default) if isinstance(source, bpy.types.Material) else default
+    return (
+        source.get(materials.FIRST_TILE_SIZE, default)
+        if isinstance(source, bpy.types.Material)
+        else default
+    )
 
 
 def _edit(edit: str, source: Source, prompt: str, options: dict[str, Any]) -> bpy.types.Material:
-    return generate(prompt, edit=edit, source=source, **{"tile_size": inherited_tile_size(source), **options})
+    return generate(
+        prompt, edit=edit, source=source, **{"tile_size": inherited_tile_size(source), **options}
+    )
 
 
 def _announce(material: Material) -> None:

@@ -1,4 +1,6 @@
-"""An asset library with a .blend file for each material, so that adding to it touches nothing that is there."""
+"""An asset library with a .blend file for each material, so that adding to it touches nothing that
+is there.
+"""
 
 import hashlib
 import json
@@ -10,14 +12,18 @@ from pathlib import Path
 
 import bpy
 
-from . import disk
-from .library import Folder
-from .protocol import MAX_MESSAGE_BYTES, BadInput, Failure
+from .core import disk
+from .core.errors import BadInput, Failure
+from .core.library import Folder
+from .core.messages import MAX_MESSAGE_BYTES
 from .scene import materials
 
-CATALOGS, NOTES, NOTE_FORMAT = "blender_assets.cats.txt", ".stablematerials", 1
+CATALOGS = "blender_assets.cats.txt"
+NOTES = ".stablematerials"
+NOTE_FORMAT = 1
 DEFAULT_CATALOG = "StableMaterials"
-NAMESPACE = uuid.UUID("5b0f6a1e-3c1d-4c55-9d0b-7a6e2f9c8d41")  # A catalogue then has the same id in every library.
+# A catalogue then has the same id in every library.
+NAMESPACE = uuid.UUID("5b0f6a1e-3c1d-4c55-9d0b-7a6e2f9c8d41")
 ELSEWHERE = "choose another folder with --library"
 
 
@@ -34,35 +40,43 @@ class AssetLibrary:
     """It works in the open file, and leaves that without materials. Hold the folder's lock."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self.outcomes = root, Counter[str]()
-        # By the key that ends the name, so that a file may be moved into a folder, or renamed up to that key.
+        self.root = root
+        self.outcomes = Counter[str]()
+        # By the key that ends the name, so that a file may be moved into a folder, or renamed up to
+        # that key.
         self.files = {file.stem.rpartition("_")[2]: file for file in root.rglob("*.blend")}
 
     def add(self, folder: Folder, labels: Labels) -> None:
-        """An asset is written again only if its labels or maps have changed, and nobody has saved its file since."""
+        """An asset is written again only if its labels or maps have changed, and nobody has saved
+        its file since.
+        """
         key = hashlib.sha256(folder.recipe.text.encode()).hexdigest()[:12]
-        file, note = (
-            self.files.get(key, self.root / f"{folder.path.name}_{key}.blend"),
-            self.root / NOTES / f"{key}.json",
-        )
+        file = self.files.get(key, self.root / f"{folder.path.name}_{key}.blend")
+        note = self.root / NOTES / f"{key}.json"
         try:
-            noted, wanted = _read_note(note), json.loads(json.dumps({**asdict(labels), "maps": folder.key}))
+            noted = _read_note(note)
+            wanted = json.loads(json.dumps({**asdict(labels), "maps": folder.key}))
             if not file.exists():
                 outcome = "added"
             elif noted.get("labels") == wanted:
                 outcome = "there already"
             else:
-                outcome = "updated" if noted.get("sha256") == _digest(file) else "left as you saved them"
+                outcome = (
+                    "updated" if noted.get("sha256") == _digest(file) else "left as you saved them"
+                )
             if outcome in ("added", "updated"):
                 note.parent.mkdir(exist_ok=True)
                 self._write(folder, labels, draft := note.with_name("draft"))
                 facts = {"format": NOTE_FORMAT, "labels": wanted, "sha256": _digest(draft)}
-                if outcome == "added":  # First, or a kill in between would pass the file off as the user's.
+                # First, or a kill in between would pass the file off as the user's.
+                if outcome == "added":
                     disk.write_whole(note, json.dumps(facts))
                 draft.replace(file)
                 disk.write_whole(note, json.dumps(facts))
         except OSError as error:
-            raise disk.failure(f"Cannot write to the asset library {self.root}", error, ELSEWHERE) from error
+            raise disk.failure(
+                f"Cannot write to the asset library {self.root}", error, ELSEWHERE
+            ) from error
         self.files[key] = file
         self.outcomes[outcome] += 1
 
@@ -83,19 +97,30 @@ class AssetLibrary:
             bpy.data.batch_remove([*bpy.data.materials, *bpy.data.node_groups, *bpy.data.images])
 
     def _catalog(self, name: str) -> str:
-        """Its id. Lines are only ever added to the file, so what the user renamed or added there stays."""
+        """Its id. Lines are only ever added to the file, so what the user renamed or added there
+        stays.
+        """
         file = self.root / CATALOGS
         try:
             text = file.read_bytes().decode("utf-8") if file.exists() else "VERSION 1\n"
         except UnicodeDecodeError as error:
             raise BadInput(f"{file} is not in the encoding UTF-8.", "Save it as UTF-8.") from error
-        entries = [line.split(":") for line in text.splitlines() if ":" in line and not line.startswith("#")]
+        entries = [
+            line.split(":")
+            for line in text.splitlines()
+            if ":" in line and not line.startswith("#")
+        ]
         known = {path.strip().casefold(): (id.strip(), path.strip()) for id, path, *_ in entries}
-        parts = name.replace(":", "-").replace("\\", "/").split("/")  # Colons separate the fields of a line.
-        path, added = "", []
+        # Colons separate the fields of a line.
+        parts = name.replace(":", "-").replace("\\", "/").split("/")
+        path = ""
+        added = []
         for part in list(filter(None, map(str.strip, parts))) or [DEFAULT_CATALOG]:
             path = f"{path}/{part}".lstrip("/")
-            id, path = known.get(path.casefold()) or (str(uuid.uuid5(NAMESPACE, path.casefold())), path)
+            id, path = known.get(path.casefold()) or (
+                str(uuid.uuid5(NAMESPACE, path.casefold())),
+                path,
+            )
             if id not in text:
                 added.append(f"{id}:{path}:{path.replace('/', '-')}\n")
         if added:

@@ -9,8 +9,14 @@ from typing import get_args
 
 import bpy
 
-from . import api, home, maintenance
-from .arguments import (
+from . import api, maintenance
+from .assets import AssetLibrary, Labels
+from .batch import Row, checked_batch, locked, run_and_print, say
+from .core import home
+from .core.errors import BadInput, Failure
+from .core.library import Folder
+from .core.messages import Material
+from .core.options import (
     BATCH_HELP,
     MAKERS,
     Parser,
@@ -23,42 +29,52 @@ from .arguments import (
     print_material,
     request_options,
 )
-from .assets import AssetLibrary, Labels
-from .batch import Row, checked_batch, locked, run_and_print, say
 from .engine.hardware import BUILDS
 from .jobs import Job
-from .library import Folder
 from .making import batch_engine, generation_job
-from .protocol import BadInput, Failure, Material
 from .scene.targets import Projection
 
 
 def generate(arguments: Namespace) -> None:
     if (arguments.open or arguments.objects) and not arguments.save:
-        raise BadInput("The textured scene would be lost.", "Add --save with the name of a new .blend file.")
+        raise BadInput(
+            "The textured scene would be lost.", "Add --save with the name of a new .blend file."
+        )
     saved = _new_blend_file(arguments.save) if arguments.save else None
     if arguments.open:
         try:
-            bpy.ops.wm.open_mainfile(filepath=str(arguments.open.absolute()), load_ui=False, use_scripts=False)
+            bpy.ops.wm.open_mainfile(
+                filepath=str(arguments.open.absolute()), load_ui=False, use_scripts=False
+            )
         except RuntimeError as error:
-            raise BadInput(f"Blender cannot open {arguments.open}.", "Give the path of a .blend file.") from error
+            raise BadInput(
+                f"Blender cannot open {arguments.open}.", "Give the path of a .blend file."
+            ) from error
         if bpy.context.mode != "OBJECT":  # A file reopens in the mode that it was saved in.
             bpy.ops.object.mode_set(mode="OBJECT")
     placement = arguments.tile_size, arguments.projection
-    chosen, made = api.choose_targets(arguments.objects, *placement) if saved else [], list[Material]()
+    chosen = api.choose_targets(arguments.objects, *placement) if saved else []
+    made = list[Material]()
     if arguments.open and not chosen:
-        raise BadInput(f"Nothing with a surface is selected in {arguments.open}.", "Name some with --objects.")
+        raise BadInput(
+            f"Nothing with a surface is selected in {arguments.open}.", "Name some with --objects."
+        )
 
     def receive(material: Material) -> None:
         made.append(material)
         print_material(material, arguments.json)
 
-    settings = api.worker_settings(arguments.model, arguments.device, arguments.precision, arguments.out)
+    settings = api.worker_settings(
+        arguments.model, arguments.device, arguments.precision, arguments.out
+    )
     _run(generation_job(request_options(arguments), receive, **settings))
     print(f"Made with the model {made[0].model}.", *made[0].notes, sep="\n", file=sys.stderr)
     if saved:
-        for index, material in enumerate(made):  # As assets, the candidates that no object uses are saved too.
-            api.mark_as_asset(api.apply_to(Folder.read(material.folder), [] if index else chosen, *placement))
+        # As assets, the candidates that no object uses are saved too.
+        for index, material in enumerate(made):
+            api.mark_as_asset(
+                api.apply_to(Folder.read(material.folder), [] if index else chosen, *placement)
+            )
         try:
             bpy.ops.wm.save_as_mainfile(filepath=str(saved))
         except RuntimeError as error:
@@ -69,7 +85,9 @@ def generate(arguments: Namespace) -> None:
 
 def batch(arguments: Namespace) -> int:
     api.choose_targets([], arguments.tile_size, arguments.projection)  # Refuses a bad tile size.
-    with batch_engine(**api.worker_settings(arguments.model, arguments.device, arguments.precision)) as engine:
+    with batch_engine(
+        **api.worker_settings(arguments.model, arguments.device, arguments.precision)
+    ) as engine:
         if not (checked := checked_batch(arguments, engine)):
             return 0
         root = home.absolute(arguments.library or checked.out / "library")
@@ -78,24 +96,37 @@ def batch(arguments: Namespace) -> int:
             library = AssetLibrary(root)
 
             def shelve(row: Row, material: Material) -> None:
-                placement = row.tile_size or arguments.tile_size, arguments.projection == "triplanar"
+                placement = (
+                    row.tile_size or arguments.tile_size,
+                    arguments.projection == "triplanar",
+                )
                 is_one_of_several = row.name and row.request and row.request.count > 1
                 name = f"{row.name} {material.seed}" if is_one_of_several else row.name
-                library.add(Folder.read(material.folder), Labels(name, row.catalog, row.tags, *placement))
+                library.add(
+                    Folder.read(material.folder), Labels(name, row.catalog, row.tags, *placement)
+                )
 
             try:
                 return run_and_print(checked, arguments.json, shelve)
             finally:
-                counts = ", ".join(f"{count:,} {outcome}" for outcome, count in library.outcomes.items())
+                counts = ", ".join(
+                    f"{count:,} {outcome}" for outcome, count in library.outcomes.items()
+                )
                 say(f"Asset library: {root} ({counts or 'nothing added'})")
 
 
 def export(arguments: Namespace) -> None:
-    print(api.export(arguments.source, arguments.preset, arguments.format, arguments.out), flush=True)
+    print(
+        api.export(arguments.source, arguments.preset, arguments.format, arguments.out), flush=True
+    )
 
 
 def _new_blend_file(path: Path) -> Path:
-    path = path.absolute() if path.suffix == ".blend" else path.absolute().with_name(f"{path.name}.blend")
+    path = (
+        path.absolute()
+        if path.suffix == ".blend"
+        else path.absolute().with_name(f"{path.name}.blend")
+    )
     if path.exists():
         raise BadInput(f"{path} exists already.", "Give --save the name of a new file.")
     if not path.parent.is_dir():
@@ -116,7 +147,9 @@ def _add_placement_arguments(parser: Parser) -> None:
 
 
 def parser() -> Parser:
-    root = Parser(prog="blender --command stablematerials", description="Tileable PBR materials, headless.")
+    root = Parser(
+        prog="blender --command stablematerials", description="Tileable PBR materials, headless."
+    )
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, run: Callable[[Namespace], int | None]) -> Parser:
@@ -130,29 +163,52 @@ def parser() -> Parser:
         add_model_arguments(command)
         add_output_arguments(command)
         command.set_defaults(device=None, precision=None)
-        command.add_argument("--open", type=Path, metavar="FILE", help="the .blend file to start from")
-        command.add_argument("--objects", nargs="+", metavar="NAME", help="default: the objects selected in that file")
-        command.add_argument("--save", type=Path, metavar="FILE", help="a new .blend file for the result")
+        command.add_argument(
+            "--open", type=Path, metavar="FILE", help="the .blend file to start from"
+        )
+        command.add_argument(
+            "--objects",
+            nargs="+",
+            metavar="NAME",
+            help="default: the objects selected in that file",
+        )
+        command.add_argument(
+            "--save", type=Path, metavar="FILE", help="a new .blend file for the result"
+        )
         _add_placement_arguments(command)
     command = add("batch", f"{BATCH_HELP}, and an asset library", batch)
     add_batch_arguments(command)
     command.set_defaults(device=None, precision=None)
-    command.add_argument("--library", metavar="DIR", help="the asset library (default: library, in the output folder)")
+    command.add_argument(
+        "--library",
+        metavar="DIR",
+        help="the asset library (default: library, in the output folder)",
+    )
     _add_placement_arguments(command)
     add_export_arguments(add("export", "pack a material's maps for a game engine", export))
 
-    for name, summary in (("setup", "build or resume the engine"), ("repair", "build the engine afresh")):
-        command = add(name, summary, lambda given: _run(maintenance.install_job(given.repair, given.torch)))
-        command.add_argument("--torch", choices=BUILDS, help="which build of PyTorch (default: from the preferences)")
+    for name, summary in (
+        ("setup", "build or resume the engine"),
+        ("repair", "build the engine afresh"),
+    ):
+        command = add(
+            name, summary, lambda given: _run(maintenance.install_job(given.repair, given.torch))
+        )
+        command.add_argument(
+            "--torch", choices=BUILDS, help="which build of PyTorch (default: from the preferences)"
+        )
         command.set_defaults(repair=name == "repair")
     add("download", "fetch the published model", lambda given: _run(maintenance.download_job()))
-    command = add("remove", "delete the engine", lambda given: _run(maintenance.remove_job(given.model)))
+    command = add(
+        "remove", "delete the engine", lambda given: _run(maintenance.remove_job(given.model))
+    )
     command.add_argument("--model", action="store_true", help="delete the published model too")
     return root
 
 
 def main(argv: list[str]) -> int:
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Blender's own handler only stops a render.
+    # Blender's own handler only stops a render.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         arguments = parser().parse_args(argv)
         return arguments.run(arguments) or 0

@@ -1,4 +1,7 @@
-"""Work that runs on a thread, one job at a time, while its results are handed to the main thread. No `bpy`."""
+"""Work that runs on a thread, one job at a time, while its results are handed to the main thread.
+
+No `bpy`.
+"""
 
 import queue
 import threading
@@ -7,9 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .protocol import Cancelled, Failure, Material, Progress
+from .core.errors import Cancelled, Failure
+from .core.messages import Material
+from .core.progress import Progress
 
-# Runs on the main thread. One with much to do is a generator, and gets a timer tick for each of its steps.
+# Runs on the main thread. One with much to do is a generator, and gets a timer tick for each of its
+# steps.
 Receiver = Callable[[Material], Iterator[object] | None]
 
 
@@ -30,7 +36,8 @@ class Job:
     arrived: queue.SimpleQueue[Material] = field(default_factory=queue.SimpleQueue)
 
     def progress(self, stage: str, fraction: float) -> None:
-        self.stage, self.fraction = stage, fraction
+        self.stage = stage
+        self.fraction = fraction
         self.watch(stage, fraction)
 
     def run_here(self) -> None:
@@ -42,7 +49,8 @@ class Job:
                 list(self.receive(self.arrived.get()) or ())
 
     def deliver_a_step(self) -> None:
-        steps, self.delivery = self.delivery or self.receive(self.arrived.get()), None
+        steps = self.delivery or self.receive(self.arrived.get())
+        self.delivery = None
         for _ in steps or ():
             self.delivery = steps
             break
@@ -56,7 +64,9 @@ class Job:
             self.failure = failure
         except Exception as error:
             traceback.print_exc()
-            self.failure = Failure(f"Unexpected {type(error).__name__}: {error}.", "Please report it.")
+            self.failure = Failure(
+                f"Unexpected {type(error).__name__}: {error}.", "Please report it."
+            )
 
 
 class Lane:
@@ -71,7 +81,9 @@ class Lane:
             return None
         job = self.jobs[0]
         if job.thread is None:
-            job.thread = threading.Thread(target=job.guarded, args=[lambda: job.work(job)], daemon=True)
+            job.thread = threading.Thread(
+                target=job.guarded, args=[lambda: job.work(job)], daemon=True
+            )
             job.thread.start()
         running = job.thread.is_alive()  # Read first: once it is False, nothing more can arrive.
         if job.arrived.empty() and not job.delivery:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import bpy
 
-from . import home, session
-from .client import Event, Worker
+from . import session
+from .core import home
+from .core.client import Event, WorkerClient
+from .core.errors import Failure
 from .engine.environment import State
 from .engine.hardware import device_name
 from .engine.installer import ONLINE_REMEDY, Installer, UvFailed
 from .jobs import Job
-from .protocol import Failure
 from .ui.preferences import preferences
 
 DOWNLOAD_TITLE = "Getting the published model"
@@ -23,13 +24,21 @@ PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
 
 def installer_for(online: bool, build: str | None = None) -> Callable[[Job], Installer]:
     """Reads Blender's settings now, since the job's thread may not."""
-    current, chosen = session.current(), preferences()
-    choices = online, build or chosen.torch_build, {"device": chosen.device, "precision": chosen.precision}
-    return lambda job: Installer(current.environment, current.variables, job.progress, job.cancelled, *choices)
+    current = session.current()
+    chosen = preferences()
+    choices = (
+        online,
+        build or chosen.torch_build,
+        {"device": chosen.device, "precision": chosen.precision},
+    )
+    return lambda job: Installer(
+        current.environment, current.variables, job.progress, job.cancelled, *choices
+    )
 
 
 def install_job(repair: bool = False, build: str | None = None) -> Job:
-    installer, stop_worker = installer_for(bpy.app.online_access, build), _worker_stopper()
+    installer = installer_for(bpy.app.online_access, build)
+    stop_worker = _worker_stopper()
 
     def work(job: Job) -> None:
         stop_worker()
@@ -39,7 +48,8 @@ def install_job(repair: bool = False, build: str | None = None) -> Job:
 
 
 def remove_job(models: bool = False) -> Job:
-    installer, stop_worker = installer_for(online=False), _worker_stopper()
+    installer = installer_for(online=False)
+    stop_worker = _worker_stopper()
 
     def work(job: Job) -> None:
         stop_worker()
@@ -58,9 +68,14 @@ def remove_job(models: bool = False) -> Job:
 
 def download_job() -> Job:
     if not bpy.app.online_access:
-        raise Failure("The model has to be downloaded, and Blender's online access is off.", ONLINE_REMEDY)
-    current, installer, python = session.current(), installer_for(online=False), engine_python()
-    if home.default_model() == "published":  # A repair replaces files that the worker may have open.
+        raise Failure(
+            "The model has to be downloaded, and Blender's online access is off.", ONLINE_REMEDY
+        )
+    current = session.current()
+    installer = installer_for(online=False)
+    python = engine_python()
+    # A repair replaces files that the worker may have open.
+    if home.default_model() == "published":
         current.making.cancel_all()
         current.worker.stop()
 
@@ -71,7 +86,7 @@ def download_job() -> Job:
             elif event["event"] == "offer":
                 print(event["text"])
 
-        worker = Worker(current.variables, current.worker.log)
+        worker = WorkerClient(current.variables, current.worker.log)
         try:
             worker.run(python(job), {"command": "download"}, on_event, job.cancelled)
         finally:
@@ -83,11 +98,18 @@ def download_job() -> Job:
 
 
 def engine_python() -> Callable[[Job], Path]:
-    """How a job gets a working interpreter. After an upgrade it is brought up to date first, with no download."""
-    environment, installer = session.current().environment, installer_for(online=False)
+    """How a job gets a working interpreter.
+
+    After an upgrade it is brought up to date first, with no download.
+    """
+    environment = session.current().environment
+    installer = installer_for(online=False)
     stop_worker = _worker_stopper(cancel=False)
     if environment.state() in (State.MISSING, State.UNFINISHED):
-        remedy = "Press Set Up in its panel, or run `blender --online-mode --command stablematerials setup`."
+        remedy = (
+            "Press Set Up in its panel, "
+            "or run `blender --online-mode --command stablematerials setup`."
+        )
         raise Failure("StableMaterials is not set up yet.", remedy)
 
     def python(job: Job) -> Path:
@@ -96,8 +118,13 @@ def engine_python() -> Callable[[Job], Path]:
             try:
                 installer(job).update()
             except UvFailed as error:
-                remedy = "Press Update in its panel, or run `blender --online-mode --command stablematerials setup`."
-                raise Failure("The engine needs an update that has to be downloaded.", remedy) from error
+                remedy = (
+                    "Press Update in its panel, "
+                    "or run `blender --online-mode --command stablematerials setup`."
+                )
+                raise Failure(
+                    "The engine needs an update that has to be downloaded.", remedy
+                ) from error
         return environment.python
 
     return python

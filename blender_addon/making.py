@@ -11,14 +11,17 @@ from typing import Any, TypeAlias
 
 import bpy
 
-from . import disk, home, session
-from .arguments import ProgressLog
+from . import session
 from .batch import Engine
-from .client import Event
+from .core import disk, home
+from .core.client import Event
+from .core.errors import BadInput
+from .core.library import Folder
+from .core.messages import Material
+from .core.options import ProgressLog
+from .core.request import Request
 from .jobs import Job, Receiver
-from .library import Folder
 from .maintenance import engine_python
-from .protocol import BadInput, Material, Request
 from .scene import materials
 from .scene.paths import absolute
 from .scene.prompt_image import image_file
@@ -35,11 +38,14 @@ WRITERS: dict[str, Callable[[Any, Path], Path]] = {
 
 
 def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) -> Job:
-    """`options` are a request's fields, where `image`, `mask` and `source` may be Blender's own data.
+    """`options` are a request's fields, where `image`, `mask` and `source` may be Blender's own
+    data.
 
     `settings` are the worker's, and default to the preferences.
     """
-    request = Request.from_json(options | {name: "to follow" if options.get(name) else None for name in WRITERS})
+    request = Request.from_json(
+        options | {name: "to follow" if options.get(name) else None for name in WRITERS}
+    )
     python = engine_python()
     scratch, files = _as_files(options)
     request = replace(request, **files)
@@ -72,9 +78,13 @@ def batch_engine(**settings: Any) -> Iterator[Engine]:
 def _as_files(
     options: Mapping[str, Any], **writers: Callable[[Any, Path], Path]
 ) -> tuple[tempfile.TemporaryDirectory, dict[str, Any]]:
-    """The pictures and the source among `options` as paths, and the folder of those that had to be written."""
+    """The pictures and the source among `options` as paths, and the folder of those that had to be
+    written.
+    """
     try:
-        scratch, files = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), {}  # Removed even if never used.
+        # Removed even if never used.
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        files = {}
         for name in (name for name in WRITERS if options.get(name)):
             (folder := Path(scratch.name, name)).mkdir()
             files[name] = (WRITERS | writers)[name](options[name], folder)
@@ -85,17 +95,22 @@ def _as_files(
 
 
 def _with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
-    chosen, given = preferences(), {name: value for name, value in settings.items() if value is not None}
+    chosen = preferences()
+    given = {name: value for name, value in settings.items() if value is not None}
     model = given.pop("model", None) or model_name(chosen)
     return {"model": model, "device": chosen.device, "precision": chosen.precision, **given}
 
 
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
-    python, (scratch, files) = (
-        engine_python(),
-        _as_files({"source": source}, source=partial(source_folder, with_prompt=False)),
-    )
-    message = {"command": "export", "preset": preset, "format": format, "out": absolute(out), **files}
+    python = engine_python()
+    scratch, files = _as_files({"source": source}, source=partial(source_folder, with_prompt=False))
+    message = {
+        "command": "export",
+        "preset": preset,
+        "format": format,
+        "out": absolute(out),
+        **files,
+    }
     return Job("Export", _in_worker(python, message, scratch))
 
 
@@ -112,10 +127,8 @@ def _in_worker(
             elif event["event"] == "material":
                 job.arrived.put(Material.from_json(event["material"]))
             elif event["event"] == "exported":
-                job.exported, job.outcome = (
-                    Path(event["folder"]),
-                    " ".join([*event["notes"], f"Exported to {event['folder']}"]),
-                )
+                job.exported = Path(event["folder"])
+                job.outcome = " ".join([*event["notes"], f"Exported to {event['folder']}"])
 
         with scratch:
             worker.run(python(job), message, on_event, job.cancelled)
@@ -124,27 +137,48 @@ def _in_worker(
 
 
 def regeneration_job(
-    material: bpy.types.Material, size: int | None, done: Callable[[Material], None], **settings: Any
+    material: bpy.types.Material,
+    size: int | None,
+    done: Callable[[Material], None],
+    **settings: Any,
 ) -> Job:
-    """Make a material again from its recipe, and swap its maps. Its nodes, tweaks and users stay."""
-    recipe, uid = materials.recipe(material), material.session_uid
+    """Make a material again from its recipe, and swap its maps.
+
+    Its nodes, tweaks and users stay.
+    """
+    recipe = materials.recipe(material)
+    uid = material.session_uid
     if not material.is_editable:
-        raise BadInput(f"The material {material.name} is linked from a library.", "Make it local first.")
+        raise BadInput(
+            f"The material {material.name} is linked from a library.", "Make it local first."
+        )
     if recipe.request.edit:
-        raise BadInput("An edited material cannot be made again from its recipe alone.", "Refine it to make it larger.")
+        raise BadInput(
+            "An edited material cannot be made again from its recipe alone.",
+            "Refine it to make it larger.",
+        )
     options = {**recipe.request.to_json(), "count": 1}
     if size and recipe.request.size:
-        options["size"] = [round(side * size / max(recipe.request.size)) for side in recipe.request.size]
+        options["size"] = [
+            round(side * size / max(recipe.request.size)) for side in recipe.request.size
+        ]
     image = materials.prompt_picture(material) if recipe.request.image else None
     if recipe.request.image and image is None:
-        raise BadInput("The picture that this material was made from has been deleted.", "Generate it anew.")
+        raise BadInput(
+            "The picture that this material was made from has been deleted.", "Generate it anew."
+        )
 
     def receive(result: Material) -> Iterator[object]:
         yield from materials.packing(folder := Folder.read(result.folder))
-        for survivor in (candidate for candidate in bpy.data.materials if candidate.session_uid == uid):
+        for survivor in (
+            candidate for candidate in bpy.data.materials if candidate.session_uid == uid
+        ):
             materials.replace_maps(survivor, folder)
         done(result)
 
-    # A recipe may come from a stranger, so it can choose between our own two models and nothing else.
-    settings["model"] = settings.get("model") or (recipe.model if recipe.model in ("starter", "published") else None)
+    # A recipe may come from a stranger, so it can choose between our own two models and nothing
+    # else.
+    settings["model"] = settings.get("model") or (
+        recipe.model if recipe.model in ("starter", "published") else None
+    )
     return generation_job(options | {"image": image}, receive, weights=recipe.weights, **settings)

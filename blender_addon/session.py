@@ -6,30 +6,44 @@ from pathlib import Path
 
 import bpy
 
-from . import home, library
-from .client import Worker
+from .core import home, library
+from .core.client import WorkerClient
 from .engine.environment import Bundle, Environment
 from .engine.processes import scrubbed
 from .jobs import Job, Lane
 
 TICK_SECONDS = 0.05
 # While one of these runs, changing the scene or the undo stack would corrupt the user's action.
-GESTURES = ("TRANSFORM_OT", "SCULPT_OT", "PAINT_OT", "MESH_OT", "GPENCIL_OT", "GREASE_PENCIL_OT", "UV_OT")
+GESTURES = (
+    "TRANSFORM_OT",
+    "SCULPT_OT",
+    "PAINT_OT",
+    "MESH_OT",
+    "GPENCIL_OT",
+    "GREASE_PENCIL_OT",
+    "UV_OT",
+)
 
 
 class Session:
     def __init__(self) -> None:
-        installation = Path(bpy.utils.resource_path("LOCAL"))  # Absent where a Linux distribution spreads Blender out.
+        # Absent where a Linux distribution spreads Blender out.
+        installation = Path(bpy.utils.resource_path("LOCAL"))
         self.variables = scrubbed(
-            os.environ, installation.parent if installation.is_absolute() and installation.is_dir() else None
+            os.environ,
+            installation.parent if installation.is_absolute() and installation.is_dir() else None,
         )
-        self.environment = Environment(home.data_folder() / "engine", Bundle(Path(__file__).with_name("bundle")))
-        self.worker = Worker(self.variables, home.data_folder() / "worker.log")
+        self.environment = Environment(
+            home.data_folder() / "engine", Bundle(Path(__file__).with_name("bundle"))
+        )
+        self.worker = WorkerClient(self.variables, home.data_folder() / "worker.log")
         # Two lanes, so that the starter keeps working during a long download.
-        self.making, self.setup = Lane(), Lane()
+        self.making = Lane()
+        self.setup = Lane()
         self.candidates: list[Path] = []
         self.history: list[Path] = []
-        self.message, self.failed = "", False
+        self.message = ""
+        self.failed = False
 
     @property
     def jobs(self) -> list[Job]:
@@ -42,7 +56,8 @@ class Session:
             bpy.app.timers.register(tick, persistent=True)
 
     def say(self, message: str, failed: bool = False) -> None:
-        self.message, self.failed = message, failed
+        self.message = message
+        self.failed = failed
 
     def load_history(self) -> None:
         def scan() -> None:
@@ -64,21 +79,28 @@ _current: Session | None = None
 
 def current() -> Session:
     if _current is None:
-        raise RuntimeError("The StableMaterials add-on is not enabled. Enable it in Preferences > Add-ons.")
+        raise RuntimeError(
+            "The StableMaterials add-on is not enabled. Enable it in Preferences > Add-ons."
+        )
     return _current
 
 
 def tick() -> float | None:
-    session, windows = current(), bpy.context.window_manager.windows
+    session = current()
+    windows = bpy.context.window_manager.windows
     busy = bpy.app.is_job_running("RENDER") or any(
-        operator.bl_idname.startswith(GESTURES) for window in windows for operator in window.modal_operators
+        operator.bl_idname.startswith(GESTURES)
+        for window in windows
+        for operator in window.modal_operators
     )
     for lane in (session.setup, session.making):
         if (ended := lane.advance(deliver=not busy)) and (ended.failure or ended.outcome):
             session.say(str(ended.failure or ended.outcome), failed=bool(ended.failure))
     for area in (area for window in windows for area in window.screen.areas):
         for region in area.regions:
-            if area.type == "PREFERENCES" or (region.type == "UI" and area.type in ("VIEW_3D", "NODE_EDITOR")):
+            if area.type == "PREFERENCES" or (
+                region.type == "UI" and area.type in ("VIEW_3D", "NODE_EDITOR")
+            ):
                 region.tag_redraw()
     if not busy and any(job.delivery for job in session.jobs):
         return 0
@@ -95,7 +117,11 @@ def _render_ended(*_: object) -> None:
     current().worker.set_rendering(False)
 
 
-HANDLERS = {"render_init": _render_started, "render_complete": _render_ended, "render_cancel": _render_ended}
+HANDLERS = {
+    "render_init": _render_started,
+    "render_complete": _render_ended,
+    "render_cancel": _render_ended,
+}
 
 
 def register() -> None:

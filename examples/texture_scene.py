@@ -11,7 +11,8 @@ from pathlib import Path
 import bpy
 
 # The module's full name depends on the repository that the add-on was installed from.
-addon = next(name for name in bpy.context.preferences.addons.keys() if name.endswith(".stablematerials"))  # noqa: SIM118
+enabled = bpy.context.preferences.addons.keys()
+addon = next(name for name in enabled if name.endswith(".stablematerials"))
 api = importlib.import_module(f"{addon}.api")
 
 bpy.ops.wm.read_homefile(use_empty=True)
@@ -24,7 +25,9 @@ floor.stablematerials.break_repetition = 1
 bpy.ops.mesh.primitive_cube_add(size=1.4, location=(-1.75, 0.3, 0.7), rotation=(0, 0, 0.5))
 api.generate("red brick wall", seed=1, tile_size=1.4, projection="triplanar")
 
-bpy.ops.mesh.primitive_uv_sphere_add(segments=64, ring_count=32, radius=0.75, location=(0.1, -0.2, 0.75))
+bpy.ops.mesh.primitive_uv_sphere_add(
+    segments=64, ring_count=32, radius=0.75, location=(0.1, -0.2, 0.75)
+)
 bpy.ops.object.shade_smooth()
 api.generate("crocodile skin", seed=1, tile_size=1.5, projection="triplanar")
 
@@ -38,7 +41,10 @@ scene.world.color = (0.35, 0.4, 0.5)
 bpy.ops.object.camera_add(location=(0, -7.6, 3.7), rotation=(math.radians(68), 0, 0))
 scene.camera = bpy.context.object
 
-scene.render.engine, scene.cycles.samples, scene.cycles.use_denoising = "CYCLES", 32, False
-scene.render.resolution_x, scene.render.resolution_y = 1000, 440
+scene.render.engine = "CYCLES"
+scene.cycles.samples = 32
+scene.cycles.use_denoising = False
+scene.render.resolution_x = 1000
+scene.render.resolution_y = 440
 scene.render.filepath = str(Path(sys.argv[-1] if "--" in sys.argv else "render.png").absolute())
 bpy.ops.render.render(write_still=True)

@@ -2,7 +2,9 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also run the tests that need gigabytes of disk")
+    parser.addoption(
+        "--large", action="store_true", help="also run the tests that need gigabytes of disk"
+    )
 
 
 def pytest_runtest_setup(item):

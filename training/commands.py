@@ -5,12 +5,11 @@ import sys
 from argparse import Namespace
 from contextlib import ExitStack
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from stablematerials import home
-from stablematerials.errors import is_out_of_memory
+from stablematerials.core import disk, home
+from stablematerials.core.errors import BadInput, Failure
+from stablematerials.core.faults import is_out_of_memory
 from stablematerials.pipeline import Pipeline
-from stablematerials.protocol import BadInput, Failure
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from .data.reading import located
@@ -26,33 +25,43 @@ log = logging.getLogger(__package__)
 
 def train(arguments: Namespace) -> int:
     folder = home.absolute(arguments.folder)
-    run = open_run(folder, arguments.preset, arguments.materials, arguments.textures, arguments.start, arguments.set)
+    run = open_run(
+        folder,
+        arguments.preset,
+        arguments.materials,
+        arguments.textures,
+        arguments.start,
+        arguments.set,
+    )
     accelerator = make_accelerator(arguments.precision, arguments.device)
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO if accelerator.is_main_process else logging.ERROR)
     accelerator.wait_for_everyone()
+
+    def refuse() -> None:
+        problem = f"Another process is training in {folder}."
+        raise BadInput(problem, "Wait for it, or use another folder.")
+
     with ExitStack() as held:
         held.enter_context(logging_redirect_tqdm([log]))
         try:
             if accelerator.is_main_process:
-                folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(folder / LOCK, timeout=0))
+                held.enter_context(disk.locked(folder / LOCK, refuse))
                 run.write()
             Trainer(run, accelerator).train(arguments.stage)
             if accelerator.is_main_process and (model := export(run)):
                 print(model)
-        except Timeout as error:
-            raise BadInput(
-                f"Another process is training in {folder}.", "Wait for it, or use another folder."
-            ) from error
         except (OSError, SafetensorError) as error:
             remedy = "Check the disk and its free space, and run this again to continue."
-            raise Failure(f"The run's files could not be read or written ({error}).", remedy) from error
+            raise Failure(
+                f"The run's files could not be read or written ({error}).", remedy
+            ) from error
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise Failure(
                     "Memory ran out.",
-                    "Continue with --set micro_batch=1 --set checkpointing=true, or with smaller crops.",
+                    "Continue with --set micro_batch=1 --set checkpointing=true, "
+                    "or with smaller crops.",
                 ) from error
             raise
     accelerator.end_training()
@@ -61,17 +70,28 @@ def train(arguments: Namespace) -> int:
 
 def textures(arguments: Namespace) -> int:
     folder = home.absolute(arguments.out)
-    draw_textures(folder, arguments.sdxl, arguments.count, arguments.size, arguments.steps, arguments.device)
+    draw_textures(
+        folder, arguments.sdxl, arguments.count, arguments.size, arguments.steps, arguments.device
+    )
     print(folder)
     return 0
 
 
 def evaluate(arguments: Namespace) -> int:
-    prompts = report.read_prompts(home.absolute(arguments.prompts)) if arguments.prompts else report.PROMPTS
+    prompts = (
+        report.read_prompts(home.absolute(arguments.prompts))
+        if arguments.prompts
+        else report.PROMPTS
+    )
     materials = [located(source) for source in arguments.materials]
-    trained_on = Run.read(home.absolute(arguments.trained_on)).materials if arguments.trained_on else None
+    trained_on = (
+        Run.read(home.absolute(arguments.trained_on)).materials if arguments.trained_on else None
+    )
     if trained_on is not None and not trained_on.is_complete:
-        raise BadInput(f"The run {arguments.trained_on} has no prepared materials.", "Train it first, or drop --run.")
+        raise BadInput(
+            f"The run {arguments.trained_on} has no prepared materials.",
+            "Train it first, or drop --run.",
+        )
     pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
     folder, found = report.evaluate(
         pipeline, home.absolute(arguments.out), prompts, materials, trained_on, arguments.clip

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from lpips import LPIPS
 from safetensors.torch import load_file
-from stablematerials.maps import BASECOLOR, HEIGHT, METALLIC, NORMAL_XY, ROUGHNESS
-from stablematerials.protocol import Failure
+from stablematerials.core.errors import Failure
+from stablematerials.imaging.maps import BASECOLOR, HEIGHT, METALLIC, NORMAL_XY, ROUGHNESS
 from torch import Tensor, nn
 
 from .loop import Losses
@@ -18,7 +18,13 @@ from .rendering import random_scene, render
 from .settings import AutoencoderSettings
 
 VGG = "timm/vgg16.tv_in1k"  # torchvision's weights, as safetensors.
-MAPS = {"basecolor": BASECOLOR, "normal": NORMAL_XY, "height": HEIGHT, "roughness": ROUGHNESS, "metallic": METALLIC}
+MAPS = {
+    "basecolor": BASECOLOR,
+    "normal": NORMAL_XY,
+    "height": HEIGHT,
+    "roughness": ROUGHNESS,
+    "metallic": METALLIC,
+}
 
 
 def rendering_loss(made: Tensor, real: Tensor, renders: int) -> Tensor:
@@ -34,10 +40,13 @@ def rendering_loss(made: Tensor, real: Tensor, renders: int) -> Tensor:
 
 
 def spectrum_loss(made: Tensor, real: Tensor) -> Tensor:
-    """Asks for the right amount of grain without asking for its place, as LPIPS does at far greater cost."""
+    """Asks for the right amount of grain without asking for its place, as LPIPS does at far greater
+    cost.
+    """
 
     def magnitudes(channels: Tensor) -> Tensor:
-        windows = channels[:, : METALLIC.start, 4:, 4:].unfold(2, 16, 16).unfold(3, 16, 16)  # Astride the cells.
+        # Astride the cells.
+        windows = channels[:, : METALLIC.start, 4:, 4:].unfold(2, 16, 16).unfold(3, 16, 16)
         return torch.fft.rfft2(windows, norm="ortho").abs()
 
     return F.l1_loss(magnitudes(made), magnitudes(real))
@@ -52,7 +61,10 @@ def hinge(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
 
 
 def fooling(judge: Callable[[Tensor], Tensor], fake: Tensor) -> Tensor:
-    """-E[judge(fake)], whose gradient reaches `fake` and not the judge. So both sides learn in one backward pass."""
+    """-E[judge(fake)], whose gradient reaches `fake` and not the judge.
+
+    So both sides learn in one backward pass.
+    """
     probe = fake.detach().requires_grad_()
     scores = judge(probe).float()
     (gradient,) = torch.autograd.grad(scores.sum(), probe)
@@ -60,7 +72,9 @@ def fooling(judge: Callable[[Tensor], Tensor], fake: Tensor) -> Tensor:
 
 
 class Perceptual(nn.Module):
-    """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown to it as a picture."""
+    """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown to it as a
+    picture.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,17 +82,30 @@ class Perceptual(nn.Module):
             vgg = load_file(hf_hub_download(VGG, "model.safetensors"))
         except (OSError, httpx2.HTTPError) as error:
             remedy = "Connect to the internet once, or train without it: --set lpips=0."
-            raise Failure(f"LPIPS needs the pretrained {VGG}, which could not be fetched.", remedy) from error
+            raise Failure(
+                f"LPIPS needs the pretrained {VGG}, which could not be fetched.", remedy
+            ) from error
         with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
-            self.network = LPIPS(net="vgg", pnet_rand=True, verbose=False).requires_grad_(False).eval()
+            self.network = (
+                LPIPS(net="vgg", pnet_rand=True, verbose=False).requires_grad_(False).eval()
+            )
         trunk = self.network.net
-        trunk.load_state_dict({name: vgg[f"features.{name.partition('.')[2]}"] for name in trunk.state_dict()})
+        trunk.load_state_dict(
+            {name: vgg[f"features.{name.partition('.')[2]}"] for name in trunk.state_dict()}
+        )
 
     def forward(self, made: Tensor, real: Tensor) -> Tensor:
         def picture(channels: Tensor) -> Tensor:
-            return F.pad(channels, (0, 0, 0, 0, 0, 1)) if channels.shape[1] == 2 else channels.expand(-1, 3, -1, -1)
+            return (
+                F.pad(channels, (0, 0, 0, 0, 0, 1))
+                if channels.shape[1] == 2
+                else channels.expand(-1, 3, -1, -1)
+            )
 
-        errors = [self.network(picture(made[:, part]), picture(real[:, part])).mean() for part in MAPS.values()]
+        errors = [
+            self.network(picture(made[:, part]), picture(real[:, part])).mean()
+            for part in MAPS.values()
+        ]
         return torch.stack(errors).mean()
 
 
@@ -96,9 +123,13 @@ class Reconstruction(nn.Module):
             "l1": F.l1_loss,
             "spectrum": spectrum_loss,
             "lpips": self.perceptual,
-            "rendering": lambda made, real: rendering_loss(made, real, max(1, self.settings.renders)),
+            "rendering": lambda made, real: rendering_loss(
+                made, real, max(1, self.settings.renders)
+            ),
         }
         weights = {name: getattr(self.settings, name) for name in terms}
         return {
-            name: weights[name] * term(made.float(), real) for name, term in terms.items() if term and weights[name]
+            name: weights[name] * term(made.float(), real)
+            for name, term in terms.items()
+            if term and weights[name]
         }

@@ -1,13 +1,17 @@
-"""The backend's noise schedule, for a batch in which each sample has its own timestep. At -1 a latent is clean."""
+"""The backend's noise schedule, for a batch in which each sample has its own timestep.
+
+At -1 a latent is clean.
+"""
 
 import torch
-from stablematerials.sampling import Schedule, add_noise, boundary, split_prediction
+from stablematerials.diffusion.sampling import Schedule, add_noise, boundary, split_prediction
 from torch import Tensor
 
 
 class Noising:
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.levels = schedule, schedule.num_train_timesteps
+        self.schedule = schedule
+        self.levels = schedule.num_train_timesteps
         self._signal = torch.tensor([*schedule.signal, 1.0]).view(-1, 1, 1, 1)
 
     def signal(self, timestep: Tensor) -> Tensor:
@@ -17,11 +21,20 @@ class Noising:
         return add_noise(clean, noise, self.signal(timestep))
 
     def target(self, clean: Tensor, noise: Tensor, timestep: Tensor) -> Tensor:
-        """What the network should predict. The velocity is the noisy latent turned by a right angle."""
-        return noise if self.schedule.prediction_type == "epsilon" else self.add(noise, -clean, timestep)
+        """What the network should predict.
+
+        The velocity is the noisy latent turned by a right angle.
+        """
+        return (
+            noise
+            if self.schedule.prediction_type == "epsilon"
+            else self.add(noise, -clean, timestep)
+        )
 
     def split(self, noisy: Tensor, prediction: Tensor, timestep: Tensor) -> tuple[Tensor, Tensor]:
-        return split_prediction(noisy, prediction, self.signal(timestep), self.schedule.prediction_type)
+        return split_prediction(
+            noisy, prediction, self.signal(timestep), self.schedule.prediction_type
+        )
 
     def step(self, noisy: Tensor, prediction: Tensor, timestep: Tensor, earlier: Tensor) -> Tensor:
         """One step of DDIM."""

@@ -17,7 +17,9 @@ def learning_rate(settings: LoopSettings, step: int) -> float:
     return settings.rate * min(1, (step + 1) / max(1, settings.warmup)) * min(1, cooling)
 
 
-def make_optimiser(parameters: Mapping[str, nn.Parameter], settings: LoopSettings) -> torch.optim.Optimizer:
+def make_optimiser(
+    parameters: Mapping[str, nn.Parameter], settings: LoopSettings
+) -> torch.optim.Optimizer:
     if settings.optimiser == "muon":
         return Muon(parameters)
     decay = WEIGHT_DECAY * (settings.optimiser == "adamw")
@@ -26,14 +28,17 @@ def make_optimiser(parameters: Mapping[str, nn.Parameter], settings: LoopSetting
 
 
 class Muon(torch.optim.AdamW):
-    """Muon (Jordan et al. 2024) for inner matrices, and Adam for the rest. torch's own takes no convolutions."""
+    """Muon (Jordan et al. 2024) for inner matrices, and Adam for the rest. torch's own takes no
+    convolutions.
+    """
 
     def __init__(self, parameters: Mapping[str, nn.Parameter]) -> None:
         super().__init__(parameters.values(), betas=(0.9, 0.99), weight_decay=0, foreach=True)
         self.matrices = [
             weight
             for name, weight in parameters.items()
-            if min(len(weight), weight[0].numel()) >= 16 and not any(end in name for end in ("conv_out", "positional"))
+            if min(len(weight), weight[0].numel()) >= 16
+            and not any(end in name for end in ("conv_out", "positional"))
         ]
 
     @torch.no_grad()
@@ -45,20 +50,28 @@ class Muon(torch.optim.AdamW):
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
                 momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
                 direction = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
-                size = 0.2 * max(direction.shape) ** 0.5  # That of a usual Adam step, so that one rate serves both.
-                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction.reshape(weight.shape), alpha=rate * size)
+                # That of a usual Adam step, so that one rate serves both.
+                size = 0.2 * max(direction.shape) ** 0.5
+                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(
+                    direction.reshape(weight.shape), alpha=rate * size
+                )
                 weight.grad = None  # Adam passes over it.
         return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with values near 1. Newton-Schulz runs on the Gram matrix, which is far smaller."""
+    """The same singular vectors, with values near 1.
+
+    Newton-Schulz runs on the Gram matrix, which is far smaller.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
-    gram, total = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
+    gram = matrix @ matrix.T
+    total = torch.eye(len(matrix), device=matrix.device)
     for _ in range(5):
         factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal().add_(3.4445)
-        gram, total = factor @ gram @ factor, factor @ total
+        gram = factor @ gram @ factor
+        total = factor @ total
     return total @ matrix

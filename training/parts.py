@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from stablematerials.config import Config
-from stablematerials.layout import CONFIG, weights_file
-from stablematerials.model import Model
+from stablematerials.diffusion.sampling import Schedule
 from stablematerials.networks.autoencoder import AutoencoderConfig
 from stablematerials.networks.clip import ProcessorConfig, TextConfig, VisionConfig
+from stablematerials.networks.config import Config
 from stablematerials.networks.unet import UNetConfig
-from stablematerials.sampling import Schedule
+from stablematerials.runtime.layout import CONFIG, weights_file
+from stablematerials.runtime.model import Model
 from torch import nn
 
 from .storage import write_json, write_tensors
@@ -24,7 +24,10 @@ HEADERS: dict[type, dict[str, Any]] = {
     UNetConfig: {"_class_name": "UNet2DConditionModel"},
     Schedule: {"_class_name": "DDIMScheduler", "clip_sample": False},
     TextConfig: {"architectures": ["CLIPTextModelWithProjection"], "model_type": "clip_text_model"},
-    VisionConfig: {"architectures": ["CLIPVisionModelWithProjection"], "model_type": "clip_vision_model"},
+    VisionConfig: {
+        "architectures": ["CLIPVisionModelWithProjection"],
+        "model_type": "clip_vision_model",
+    },
     ProcessorConfig: {"image_processor_type": "CLIPImageProcessor"},
 }
 
@@ -39,7 +42,9 @@ def write_part(folder: Path, part: str, network: nn.Module, config: Config, **mo
 
 
 def frozen(model: Model, part: str, build: Callable[[Any], Network], kind: type[Config]) -> Network:
-    """In fp32 and in its own memory: the file that it was mapped from may change during weeks of training."""
+    """In fp32 and in its own memory: the file that it was mapped from may change during weeks of
+    training.
+    """
     network = model.load(part, build, kind).requires_grad_(False)
     for weight in network.parameters():
         weight.data = weight.to(torch.float32, copy=True)

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from stablematerials.model import Model
+from stablematerials.commands.training_options import STAGES
+from stablematerials.core.errors import BadInput
+from stablematerials.diffusion.runner import unused_value
+from stablematerials.diffusion.sampling import Schedule
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
-from stablematerials.protocol import BadInput
-from stablematerials.runner import unused_value
-from stablematerials.sampling import Schedule
-from stablematerials.stage import Stage
-from stablematerials.training_arguments import STAGES
+from stablematerials.runtime.loaded import LoadedNetwork
+from stablematerials.runtime.model import Model
 
 from .data.store import Store
 from .presets import PRESETS, Recipe
 from .storage import write_json
 
-FORMAT, RECORD, LOCK = 1, "run.json", ".lock"
+FORMAT = 1
+RECORD = "run.json"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,36 @@ class Inputs:
 
 class Run:
     def __init__(self, folder: Path, inputs: Inputs, recipe: Recipe) -> None:
-        self.folder, self.inputs, self.recipe = folder, inputs, recipe
-        self.materials, self.textures = Store(folder / "data/materials"), Store(folder / "data/textures")
+        self.folder = folder
+        self.inputs = inputs
+        self.recipe = recipe
+        self.materials = Store(folder / "data/materials")
+        self.textures = Store(folder / "data/textures")
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
             record = json.loads((folder / RECORD).read_bytes())
             if record["format"] > FORMAT:
-                raise BadInput(f"The run {folder} is from a newer StableMaterials.", "Upgrade it to continue.")
+                raise BadInput(
+                    f"The run {folder} is from a newer StableMaterials.", "Upgrade it to continue."
+                )
             kinds = {name: type(section) for name, section in PRESETS["paper"]().items()}
-            recipe = {name: kind.from_json(record["settings"][name]) for name, kind in kinds.items()}
+            recipe = {
+                name: kind.from_json(record["settings"][name]) for name, kind in kinds.items()
+            }
             return cls(folder, Inputs(**record["inputs"]), recipe)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise BadInput(f"{folder / RECORD} cannot be read ({error}).", "Mend it, or use a new folder.") from error
+            raise BadInput(
+                f"{folder / RECORD} cannot be read ({error}).", "Mend it, or use a new folder."
+            ) from error
 
     def write(self) -> None:
         settings = {name: asdict(section) for name, section in self.recipe.items()}
-        write_json(self.folder / RECORD, {"format": FORMAT, "inputs": asdict(self.inputs), "settings": settings})
+        write_json(
+            self.folder / RECORD,
+            {"format": FORMAT, "inputs": asdict(self.inputs), "settings": settings},
+        )
 
     def stage_folder(self, stage: str) -> Path:
         return self.folder / "stages" / stage
@@ -69,10 +83,14 @@ class Run:
     def maker(self, part: str, before: str | None = None) -> str | None:
         """The last stage that made this part."""
         earlier = STAGES[: STAGES.index(before)] if before else STAGES
-        return next((stage for stage in reversed(earlier) if (self.result(stage) / part).is_dir()), None)
+        return next(
+            (stage for stage in reversed(earlier) if (self.result(stage) / part).is_dir()), None
+        )
 
     def source(self, part: str, before: str | None = None) -> Model | None:
-        """Where the latest version of a part is: with a stage, or in the model that the run began from."""
+        """Where the latest version of a part is: with a stage, or in the model that the run began
+        from.
+        """
         if stage := self.maker(part, before):
             return Model(self.result(stage))
         if self.start:
@@ -83,7 +101,9 @@ class Run:
     def needed(self, part: str, before: str | None = None) -> Model:
         if not (model := self.source(part, before)):
             remedy = "Run the stages before it, or begin a run --from a model that has one."
-            raise BadInput(f"{f'The stage {before}' if before else 'A model'} needs a trained {part}.", remedy)
+            raise BadInput(
+                f"{f'The stage {before}' if before else 'A model'} needs a trained {part}.", remedy
+            )
         return model
 
     @cached_property
@@ -96,11 +116,20 @@ class Run:
 
     @cached_property
     def ninth(self) -> float:
-        """What the unused channel holds: 1 in an autoencoder trained here, and in another whatever it learnt."""
+        """What the unused channel holds: 1 in an autoencoder trained here, and in another whatever
+        it learnt.
+        """
         if not self.start or self.is_finished("multi-encoder"):
             return 1.0
         return unused_value(
-            Stage(self.start, "vae", Autoencoder, AutoencoderConfig, torch.device("cpu"), [torch.float32])
+            LoadedNetwork(
+                self.start,
+                "vae",
+                Autoencoder,
+                AutoencoderConfig,
+                torch.device("cpu"),
+                [torch.float32],
+            )
         )
 
     @cached_property

@@ -1,10 +1,13 @@
-"""What a run can be told. Each class is one section of `run.json`, and `--set section.name=value` changes a field."""
+"""What a run can be told.
+
+Each class is one section of `run.json`, and `--set section.name=value` changes a field.
+"""
 
 import math
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from stablematerials.config import Config
+from stablematerials.networks.config import Config
 
 
 def require(holds: object, rule: str) -> None:
@@ -16,15 +19,20 @@ def require(holds: object, rule: str) -> None:
 class Section(Config):
     def __post_init__(self) -> None:
         for name, value in ((each.name, getattr(self, each.name)) for each in fields(self)):
-            require(not isinstance(value, float | int) or 0 <= value < math.inf, f"a finite {name} of 0 or more")
+            require(
+                not isinstance(value, float | int) or 0 <= value < math.inf,
+                f"a finite {name} of 0 or more",
+            )
 
 
 @dataclass(frozen=True)
 class DataSettings(Section):
-    towers: str  # The model whose CLIP towers are taken, frozen. Empty: they are trained, as the starter's are.
+    # The model whose CLIP towers are taken, frozen. Empty: they are trained, as the starter's are.
+    towers: str
     views: int  # Latents cached per material: itself, and then turned, mirrored and shifted.
     details: int  # Full-resolution crops kept per material, for the refiner.
-    samples: int = 0  # If not 0, that many samples are composed from the starter's sets, and used in their place.
+    # If not 0, that many samples are composed from the starter's sets, and used in their place.
+    samples: int = 0
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -53,22 +61,32 @@ class LoopSettings(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.micro_batch and self.batch and self.batch % self.micro_batch == 0, "whole micro_batches in batch")
+        require(
+            self.micro_batch and self.batch and self.batch % self.micro_batch == 0,
+            "whole micro_batches in batch",
+        )
         require(self.ema < 1 and self.cooldown <= 1, "an ema below 1, and a cooldown of at most 1")
 
 
 @dataclass(frozen=True)
 class CropSettings(LoopSettings):
-    crops: list[int] = field(default_factory=lambda: [512])  # Sides in pixels, one per step in turn.
-    unwrapped: float = 0.25  # The share of passes that pad with zeros, as the sampler's first steps do.
+    # Sides in pixels, one per step in turn.
+    crops: list[int] = field(default_factory=lambda: [512])
+    # The share of passes that pad with zeros, as the sampler's first steps do.
+    unwrapped: float = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(all(side and side % 64 == 0 for side in self.crops), "crops that are multiples of 64")
+        require(
+            all(side and side % 64 == 0 for side in self.crops), "crops that are multiples of 64"
+        )
         require(self.unwrapped <= 1, "an unwrapped share of at most 1")
 
     def crop(self, step: int) -> tuple[int, int]:
-        """The count and the side of one pass's crops. A side larger than the first gets fewer, but at least two."""
+        """The count and the side of one pass's crops.
+
+        A side larger than the first gets fewer, but at least two.
+        """
         side = self.crops[step % len(self.crops)]
         return max(min(2, self.micro_batch), self.micro_batch * self.crops[0] ** 2 // side**2), side
 
@@ -91,13 +109,20 @@ class MultiEncoderSettings(AutoencoderSettings):
     adversarial: float = 0.0
     adversarial_from: int = 0
     discriminator_width: int = 64
-    latent_split: list[int] = field(default_factory=lambda: [6, 6, 2, 2, 2])  # Per map. One number: one encoder.
+    # Per map. One number: one encoder.
+    latent_split: list[int] = field(default_factory=lambda: [6, 6, 2, 2, 2])
     latent_deviation: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(len(self.latent_split) in (1, 5) and all(self.latent_split), "a latent_split of one or five counts")
-        require(self.latent_deviation and self.discriminator_width, "a latent_deviation and a discriminator_width")
+        require(
+            len(self.latent_split) in (1, 5) and all(self.latent_split),
+            "a latent_split of one or five counts",
+        )
+        require(
+            self.latent_deviation and self.discriminator_width,
+            "a latent_deviation and a discriminator_width",
+        )
 
 
 @dataclass(frozen=True)
@@ -105,14 +130,18 @@ class DiffusionSettings(CropSettings):
     image_share: float = 0.75
     unconditional: float = 0.1
     condition_noise: float = 0.0
-    # An error in a latent's mean, or under heavy noise, pulls all cells one way. In a small batch that drowns the rest.
+    # An error in a latent's mean, or under heavy noise, pulls all cells one way. In a small batch
+    # that drowns the rest.
     mean_weight: float = 1.0
     noisiest_weight: float = 1.0
     stride: int = 1  # Latents are shifted by multiples of this many cells.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(max(self.image_share, self.unconditional) <= 1, "an image_share and an unconditional of at most 1")
+        require(
+            max(self.image_share, self.unconditional) <= 1,
+            "an image_share and an unconditional of at most 1",
+        )
         require(self.stride, "a stride of at least 1")
 
 
@@ -130,4 +159,7 @@ class ConsistencySettings(DiffusionSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.skip, "a skip of at least 1")
-        require(len(self.guidance) == 2 and 1 <= self.guidance[0] <= self.guidance[1], "guidance as [low, high] from 1")
+        require(
+            len(self.guidance) == 2 and 1 <= self.guidance[0] <= self.guidance[1],
+            "guidance as [low, high] from 1",
+        )

@@ -7,19 +7,23 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from stablematerials.protocol import BadInput
+from stablematerials.core.errors import BadInput
 from torch import nn
 
 from .optimisers import make_optimiser
 from .settings import LoopSettings
 from .storage import read_facts, write_tensors
 
-AVERAGE_EVERY = 10  # Steps. The average is kept in host memory, and each update copies the whole network there.
+# Steps. The average is kept in host memory, and each update copies the whole network there.
+AVERAGE_EVERY = 10
 
 
 @dataclass
 class Spent:
-    """Work that was kept, over all sittings. Processor time is summed over threads and processes."""
+    """Work that was kept, over all sittings.
+
+    Processor time is summed over threads and processes.
+    """
 
     steps: int = 0
     seconds: float = 0
@@ -29,9 +33,15 @@ class Spent:
 class State:
     """Random numbers need no saving: each pass seeds its own from the step."""
 
-    def __init__(self, task: nn.Module, settings: LoopSettings, scaler: Any, averaged: bool) -> None:
-        self.settings, self.scaler, self.spent = settings, scaler, Spent()
-        self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
+    def __init__(
+        self, task: nn.Module, settings: LoopSettings, scaler: Any, averaged: bool
+    ) -> None:
+        self.settings = settings
+        self.scaler = scaler
+        self.spent = Spent()
+        self.weights = {
+            name: weight for name, weight in task.named_parameters() if weight.requires_grad
+        }
         self.optimiser = make_optimiser(self.weights, settings)
         self.average = {
             name: weight.detach().to("cpu", copy=True)
@@ -43,9 +53,12 @@ class State:
     def advance(self) -> None:
         self.spent.steps += 1
         if (step := self.spent.steps) % AVERAGE_EVERY == 0 or step == self.settings.steps:
-            decay = min(self.settings.ema, step / (step + 9))  # A young average must forget the starting weights.
+            # A young average must forget the starting weights.
+            decay = min(self.settings.ema, step / (step + 9))
             for name, average in self.average.items():
-                average.lerp_(self.weights[name].cpu(), 1 - decay ** (step % AVERAGE_EVERY or AVERAGE_EVERY))
+                average.lerp_(
+                    self.weights[name].cpu(), 1 - decay ** (step % AVERAGE_EVERY or AVERAGE_EVERY)
+                )
 
     @torch.no_grad()
     def adopt_average(self) -> None:
@@ -66,10 +79,14 @@ class State:
             self._restore(file)
         except (SafetensorError, KeyError, RuntimeError) as error:
             problem = f"The checkpoint {file} is damaged, or is for other settings ({error})."
-            raise BadInput(problem, "Put the settings back, or remove that file to start the stage again.") from error
+            raise BadInput(
+                problem, "Put the settings back, or remove that file to start the stage again."
+            ) from error
 
     def _restore(self, file: Path) -> None:
-        facts, tensors, fused = read_facts(file), load_file(file), self.optimiser.defaults["fused"]
+        facts = read_facts(file)
+        tensors = load_file(file)
+        fused = self.optimiser.defaults["fused"]
         for name, weight in self.weights.items():
             weight.copy_(tensors[f"weight/{name}"])
             if name in self.average:
@@ -78,8 +95,11 @@ class State:
             slot, name = key.split("/")
             weight = self.weights[name]
             if slot == "step":
-                self.optimiser.state[weight][slot] = tensor.to(weight.device if fused else "cpu", copy=True)
-            elif slot not in ("weight", "average"):  # Moments must share their weight's memory layout.
+                self.optimiser.state[weight][slot] = tensor.to(
+                    weight.device if fused else "cpu", copy=True
+                )
+            elif slot not in ("weight", "average"):
+                # Moments must share their weight's memory layout.
                 self.optimiser.state[weight][slot] = torch.empty_like(weight).copy_(tensor)
         self.spent = Spent(**facts["spent"])
         if self.scaler and facts["scaler"]:

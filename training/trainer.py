@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 from accelerate import Accelerator
 from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, InitProcessGroupKwargs
-from stablematerials.devices import NAMES, choose_device, fast_halves, release_memory
-from stablematerials.protocol import BadInput
+from stablematerials.core.disk import replacing
+from stablematerials.core.errors import BadInput
+from stablematerials.runtime.devices import NAMES, choose_device, fast_halves, release_memory
 from tqdm import tqdm
 
 from .data import reading
@@ -28,7 +29,7 @@ from .stages.multi_encoder import MultiEncoderTask
 from .stages.semi_supervised import SemiSupervisedTask
 from .starter.samples import Composer
 from .starter.towers import TowersTask, prepare_words
-from .storage import drafted, write_json
+from .storage import write_json
 
 log = logging.getLogger(__name__)
 TASKS = {
@@ -56,23 +57,33 @@ FEEDS = {
 
 
 def make_accelerator(precision: str = "auto", device: str = "auto") -> Accelerator:
-    """By default in the precision that `accelerate launch` names, else in a half precision if a GPU has one."""
+    """By default in the precision that `accelerate launch` names, else in a half precision if a GPU
+    has one.
+    """
     chosen = choose_device(device)
     if precision == "auto":
-        halves = fast_halves(chosen)[::-1] if chosen.type in ("cuda", "xpu") else []  # bf16 needs no loss scaling.
-        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # It says "no" when it was told nothing, too.
+        # bf16 needs no loss scaling.
+        halves = fast_halves(chosen)[::-1] if chosen.type in ("cuda", "xpu") else []
+        # It says "no" when it was told nothing, too.
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
         precision = NAMES[[*halves, torch.float32][0]] if launched == "no" else launched
-    sharing = DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True)
+    sharing = DistributedDataParallelKwargs(
+        find_unused_parameters=True, gradient_as_bucket_view=True
+    )
     # The other processes wait while the first reads the data, which can take days.
     patience = InitProcessGroupKwargs(backend=None, timeout=timedelta(days=7))
-    uncached = AutocastKwargs(cache_enabled=False)  # The cache would hold a half-precision copy of every weight.
-    mixed, handlers = precision.replace("fp32", "no"), [sharing, patience, uncached]
+    # The cache would hold a half-precision copy of every weight.
+    uncached = AutocastKwargs(cache_enabled=False)
+    mixed = precision.replace("fp32", "no")
+    handlers = [sharing, patience, uncached]
     return Accelerator(mixed_precision=mixed, cpu=chosen.type == "cpu", kwargs_handlers=handlers)
 
 
 class Trainer:
     def __init__(self, run: Run, accelerator: Accelerator) -> None:
-        self.run, self.accelerator, self.key = run, accelerator, run.recipe["data"].seed
+        self.run = run
+        self.accelerator = accelerator
+        self.key = run.recipe["data"].seed
 
     def train(self, named: Sequence[str] = ()) -> None:
         """The stages named, or else all that apply. Those that have finished are passed over."""
@@ -80,7 +91,10 @@ class Trainer:
         for stage in (stage for stage in STAGES if not self.run.is_finished(stage)):
             obstacle = self._obstacle(stage)
             if stage in named and obstacle:
-                raise BadInput(f"The stage {stage} cannot run: {obstacle}.", "Leave it out, or begin a new run.")
+                raise BadInput(
+                    f"The stage {stage} cannot run: {obstacle}.",
+                    "Leave it out, or begin a new run.",
+                )
             if stage in named or (not named and not obstacle and self._is_usual(stage)):
                 self._train(stage)
             elif obstacle and not named and self.run.recipe[stage].steps:
@@ -96,22 +110,35 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         seed(self.key, stage)
         task: Task = kind(self.run, stage)
-        return Loop(self.accelerator, task, self.run.recipe[stage], self.run.stage_folder(stage), self.key)
+        return Loop(
+            self.accelerator, task, self.run.recipe[stage], self.run.stage_folder(stage), self.key
+        )
 
     def _train(self, stage: str) -> None:
         for earlier in (each for each, fed in FEEDS.items() if stage in fed):
             if self.run.has_begun(earlier) and not self.run.is_finished(earlier):
-                remedy = f"Finish that first, or end it at its checkpoint: --stage {earlier} --set {earlier}.steps=1."
-                raise BadInput(f"The stage {stage} builds on {earlier}, which has not finished.", remedy)
-        loop, accelerator = self.loop(stage), self.accelerator
-        where = accelerator.num_processes, accelerator.device.type, accelerator.mixed_precision.replace("no", "fp32")
+                remedy = (
+                    "Finish that first, or end it at its checkpoint: "
+                    f"--stage {earlier} --set {earlier}.steps=1."
+                )
+                raise BadInput(
+                    f"The stage {stage} builds on {earlier}, which has not finished.", remedy
+                )
+        loop = self.loop(stage)
+        accelerator = self.accelerator
+        where = (
+            accelerator.num_processes,
+            accelerator.device.type,
+            accelerator.mixed_precision.replace("no", "fp32"),
+        )
         log.info("%s: from step %d, on %d x %s in %s.", stage, loop.state.spent.steps, *where)
         spent = loop.run()
         if self.accelerator.is_main_process:
-            if stage in ("towers", "multi-encoder", "single-encoder"):  # Any latents so far are of other networks.
+            # Any latents so far are of other networks.
+            if stage in ("towers", "multi-encoder", "single-encoder"):
                 shutil.rmtree(latent_store(self.run, "materials").folder.parent, ignore_errors=True)
             seed(self.key, stage, "result")
-            with drafted(self.run.result(stage)) as draft:
+            with replacing(self.run.result(stage)) as draft:
                 loop.task.save(draft)
                 write_json(draft / "spent.json", asdict(spent))
         del loop
@@ -123,7 +150,9 @@ class Trainer:
         """Fine-tuning keeps the autoencoder, since a new latent would make the UNet start over."""
         if stage == "single-encoder" and self.run.has_begun("multi-encoder"):
             return True
-        return self.run.has_begun(stage) or not (self.run.start and stage in ("multi-encoder", "single-encoder"))
+        return self.run.has_begun(stage) or not (
+            self.run.start and stage in ("multi-encoder", "single-encoder")
+        )
 
     def _obstacle(self, stage: str) -> str | None:
         run = self.run
@@ -135,7 +164,9 @@ class Trainer:
             return "the towers are trained only on the starter's own samples"
         if stage in ("texture-encoder", "semi-supervised") and not run.textures.is_complete:
             return "there are no --textures"
-        if stage.startswith("refiner") and not any("details" in sample.tensors for sample in run.materials):
+        if stage.startswith("refiner") and not any(
+            "details" in sample.tensors for sample in run.materials
+        ):
             return f"no material has {2 * run.vae_config.sample_size} px or more"
         if stage == "refiner-consistency" and not run.source("refiner"):
             return "there is no refiner"
@@ -145,14 +176,17 @@ class Trainer:
         return Composer(Path(self.run.inputs.materials[0]), self.key)
 
     def prepare_samples(self) -> None:
-        run, data, side = self.run, self.run.recipe["data"], self.run.vae_config.sample_size
+        run = self.run
+        data = self.run.recipe["data"]
+        side = self.run.vae_config.sample_size
         if self.accelerator.is_main_process and data.samples:
             composer = self._composer()
             run.materials.fill(composer.materials(data.samples), "materials")
             run.textures.fill(composer.textures(), "textures")
         elif self.accelerator.is_main_process:
             sets = (
-                reading.entries(source, side, data.details, run.materials.folder) for source in run.inputs.materials
+                reading.entries(source, side, data.details, run.materials.folder)
+                for source in run.inputs.materials
             )
             run.materials.fill(chain.from_iterable(sets), "materials")
             if run.inputs.textures:
@@ -161,12 +195,16 @@ class Trainer:
         self.accelerator.wait_for_everyone()
 
     def _prepare_latents(self, stage: str, kind: str) -> None:
-        accelerator, store = self.accelerator, latent_store(self.run, kind)
+        accelerator = self.accelerator
+        store = latent_store(self.run, kind)
         if not store.is_complete:
             entries = Encoding(self.run, stage, accelerator.device).entries(kind)
             own = entries[accelerator.process_index :: accelerator.num_processes]
             for entry in tqdm(
-                own, f"Encoding {kind}", leave=False, disable=None if accelerator.is_main_process else True
+                own,
+                f"Encoding {kind}",
+                leave=False,
+                disable=None if accelerator.is_main_process else True,
             ):
                 store.add(*entry)
             accelerator.wait_for_everyone()

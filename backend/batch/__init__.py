@@ -1,10 +1,10 @@
-"""A sheet of prompts becomes a folder of materials. Standard library only: the add-on carries a copy."""
+"""A sheet of prompts becomes a folder of materials."""
 
 from .commands import checked_batch, own_engine, run_and_print, run_batch
 from .engine import Engine
+from .output import locked
 from .report import Summary, counted, say
 from .rows import Row
-from .stock import locked
 
 __all__ = [
     "Engine",

@@ -8,21 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..client import Event, Worker
-from ..protocol import BadInput, Failure, Request
+from ..core.client import Event, WorkerClient
+from ..core.errors import BadInput, Failure
+from ..core.request import Request
 
 PATIENCE_SECONDS = 30 * 60
 
 
 @dataclass
 class Engine:
-    worker: Worker
+    worker: WorkerClient
     python: Path
     settings: Mapping[str, Any]  # The model, and perhaps the device and the precision.
-    prepared: Callable[[Request], AbstractContextManager[Request]] = nullcontext  # Blender converts some pictures.
+    # Blender converts some pictures.
+    prepared: Callable[[Request], AbstractContextManager[Request]] = nullcontext
 
     def ask(self, message: Event, on_event: Callable[[Event], None] = lambda event: None) -> None:
-        patience, self.worker.patience_seconds = self.worker.patience_seconds, PATIENCE_SECONDS
+        patience = self.worker.patience_seconds
+        self.worker.patience_seconds = PATIENCE_SECONDS
         try:
             self.worker.run(self.python, message, on_event, threading.Event())
         except BadInput:
@@ -45,9 +48,16 @@ class Engine:
         self._send("check", request, events.append)
         return tuple(note for event in events for note in event.get("notes", ()))
 
-    def generate(self, request: Request, out: Path, on_event: Callable[[Event], None] = lambda event: None) -> None:
+    def generate(
+        self, request: Request, out: Path, on_event: Callable[[Event], None] = lambda event: None
+    ) -> None:
         self._send("generate", request, on_event, out=out)
 
-    def _send(self, command: str, request: Request, on_event: Callable[[Event], None], **more: object) -> None:
+    def _send(
+        self, command: str, request: Request, on_event: Callable[[Event], None], **more: object
+    ) -> None:
         with self.prepared(request) as readable:
-            self.ask({"command": command, "request": readable.to_json(), **self.settings, **more}, on_event)
+            self.ask(
+                {"command": command, "request": readable.to_json(), **self.settings, **more},
+                on_event,
+            )

@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..protocol import STARTER_NOTE, Failure, Material, Request, one_line
+from ..core.errors import Failure
+from ..core.messages import STARTER_NOTE, Material
+from ..core.request import Request
+from ..core.text import one_line
 from .rows import Row
 
 PAGE_CELLS = 48
@@ -27,7 +30,13 @@ def say(text: str) -> None:
 
 def duration(seconds: float) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 90 else f"{seconds:.0f} s"
+    return (
+        f"{hours} h {minutes} min"
+        if hours
+        else f"{minutes} min"
+        if seconds >= 90
+        else f"{seconds:.0f} s"
+    )
 
 
 def counted(number: int, noun: str) -> str:
@@ -42,17 +51,26 @@ class Clock:
     """A line for each material, and one now and then during a slow one."""
 
     def __init__(self, requests: list[Request]) -> None:
-        self.total, self.left = sum(each.count for each in requests), Counter[object]()
+        self.total = sum(each.count for each in requests)
+        self.left = Counter[object]()
         for request in requests:
             self.left[self._kind(request)] += request.count
         self.spent: dict[object, list[float]] = {}
-        self.made, self.started = 0, time.monotonic()
+        self.made = 0
+        self.started = time.monotonic()
         self.spoke = self.started
 
     @staticmethod
     def _kind(request: Request) -> object:
         """Requests of one kind take about equally long."""
-        return request.size, request.sample_size, request.steps, request.sampler, request.edit, bool(request.negative)
+        return (
+            request.size,
+            request.sample_size,
+            request.steps,
+            request.sampler,
+            request.edit,
+            bool(request.negative),
+        )
 
     def seconds_left(self) -> float:
         means = {kind: sum(times) / len(times) for kind, times in self.spent.items()}
@@ -66,10 +84,14 @@ class Clock:
             self._say(f"Line {row.line}: {stage} {fraction:.0%}")
 
     def finished(self, row: Row, request: Request, material: Material) -> None:
-        kind, now = self._kind(request), time.monotonic()
-        self.spent.setdefault(kind, []).append(now - self.started if self.made else material.seconds)
+        kind = self._kind(request)
+        now = time.monotonic()
+        self.spent.setdefault(kind, []).append(
+            now - self.started if self.made else material.seconds
+        )
         self.left[kind] -= 1
-        self.made, self.started = self.made + 1, now
+        self.made = self.made + 1
+        self.started = now
         left = f" About {duration(self.seconds_left())} left." if self.left.total() else ""
         self._say(f"Line {row.line}: {material.folder.name}, {material.seconds:.1f} s.{left}")
 
@@ -96,23 +118,35 @@ class Summary:
 
     @property
     def exit_status(self) -> int:
-        failures = [self.stopped] if self.stopped else [fault for row in self.rows for fault in row.faults]
+        failures = (
+            [self.stopped] if self.stopped else [fault for row in self.rows for fault in row.faults]
+        )
         return min((failure.exit_status for failure in failures), default=0)
 
     def __str__(self) -> str:
         materials = {material.folder: material for row in self.rows for material in row.materials}
         entries = list(self._entries())
-        statuses, faults = Counter(status for _, _, status in entries), faults_of(self.rows)
+        statuses = Counter(status for _, _, status in entries)
+        faults = faults_of(self.rows)
         parts = [f"Made {counted(len(self.made), 'material')} in {duration(self.seconds)}"]
         parts += [f"{statuses['existing']:,} existed already"] * bool(statuses["existing"])
-        for status, verb in (("duplicate", "repeated another"), ("failed", "failed"), ("waiting", "still to do")):
+        for status, verb in (
+            ("duplicate", "repeated another"),
+            ("failed", "failed"),
+            ("waiting", "still to do"),
+        ):
             if rows := {row for row, _, each in entries if each == status}:
                 parts.append(f"{counted(len(rows), 'row')} {verb}")
         lines_of: dict[str, list[int]] = {}
         for row in self.rows:
-            for note in dict.fromkeys(note for material in row.materials for note in material.notes):
+            for note in dict.fromkeys(
+                note for material in row.materials for note in material.notes
+            ):
                 lines_of.setdefault(one_line(note), []).append(row.line)
-        notes = [note if note == STARTER_NOTE else f"{_places(lines)}: {note}" for note, lines in lines_of.items()]
+        notes = [
+            note if note == STARTER_NOTE else f"{_places(lines)}: {note}"
+            for note, lines in lines_of.items()
+        ]
         models = ", ".join(sorted({one_line(material.model) for material in materials.values()}))
         return "\n".join(
             [
@@ -125,17 +159,29 @@ class Summary:
         )
 
     def write_table(self, path: Path) -> None:
-        with path.open("x", encoding="utf-8-sig", newline="") as file:  # Without that mark Excel assumes a code page.
+        # Without that mark Excel assumes a code page.
+        with path.open("x", encoding="utf-8-sig", newline="") as file:
             table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            table.writerow(["line", "status", "name", "text", "seed", "folder", "model", "page", "message"])
+            table.writerow(
+                ["line", "status", "name", "text", "seed", "folder", "model", "page", "message"]
+            )
             for index, (row, made, status) in enumerate(self._entries()):
-                text, page = row.request.text if row.request else row.title, index // PAGE_CELLS + 1
+                text = row.request.text if row.request else row.title
+                page = index // PAGE_CELLS + 1
                 facts = (made.seed, made.folder.name, made.model) if made else ("", "", "")
-                message = " ".join(str(said) for said in (made.notes if made else row.faults) if said != STARTER_NOTE)
-                table.writerow(map(_inert, [row.line, status, row.name, text, *facts, page, message]))
+                message = " ".join(
+                    str(said)
+                    for said in (made.notes if made else row.faults)
+                    if said != STARTER_NOTE
+                )
+                table.writerow(
+                    map(_inert, [row.line, status, row.name, text, *facts, page, message])
+                )
 
     def pages(self) -> list[list[tuple[Path | None, str]]]:
-        """The contact sheets' cells, in the report's order: a preview, if there is one, and its caption."""
+        """The contact sheets' cells, in the report's order: a preview, if there is one, and its
+        caption.
+        """
         cells = []
         for row, made, status in self._entries():
             preview, facts = (made.preview, f"seed {made.seed}") if made else (None, status)
@@ -147,7 +193,15 @@ class Summary:
         for row in self.rows:
             for material in row.materials:
                 folder = material.folder
-                yield row, material, "duplicate" if folder in seen else "made" if folder in self.made else "existing"
+                yield (
+                    row,
+                    material,
+                    "duplicate"
+                    if folder in seen
+                    else "made"
+                    if folder in self.made
+                    else "existing",
+                )
                 seen.add(folder)
             if not row.is_done:
                 yield row, None, "failed" if row.faults else "waiting"
@@ -163,9 +217,13 @@ def _abridged(lines: list[str]) -> list[str]:
 
 
 def _inert(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from taking =1+1 for a formula, or 3-4 for a date. Quotes do not."""
+    """An apostrophe keeps a spreadsheet from taking =1+1 for a formula, or 3-4 for a date.
+
+    Quotes do not.
+    """
     if not isinstance(cell, str):
         return cell
-    # Where the list separator is a semicolon, Excel starts a new cell at each one, and pays no heed to our quotes.
+    # Where the list separator is a semicolon, Excel starts a new cell at each one, and pays no heed
+    # to our quotes.
     text = re.sub(r";(?=[\s\"]*[=+\-@])", ";'", one_line(cell))
     return f"'{text}" if NOT_TEXT.fullmatch(unicodedata.normalize("NFKC", text)) else text

@@ -10,14 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .. import disk
-from ..client import Event
-from ..names import slug
-from ..protocol import BadInput, Failure, Material, Request
+from ..core import disk
+from ..core.client import Event
+from ..core.errors import BadInput, Failure
+from ..core.messages import Material
+from ..core.names import slug
+from ..core.request import Request
 from .engine import Engine
+from .output import Orders, OutputFolder, locked
 from .report import QUIET_SECONDS, Clock, Summary, counted, faults_of, say
 from .rows import Row
-from .stock import Orders, Stock, locked
 
 PROBE = Request("stone", sample_size=(64, 64), steps=1, seed=0)
 PROBE_PAUSES = (0, 10, 60)  # Seconds. Another program may hold the memory for a while.
@@ -33,19 +35,22 @@ class Batch:
     engine: Engine
     out: Path
     keys: dict[Row, str] = field(default_factory=dict)  # Of the rows that can be made.
-    verdicts: dict[Request, tuple[str, ...] | BadInput] = field(default_factory=dict)  # Notes, or a fault.
+    # Notes, or a fault.
+    verdicts: dict[Request, tuple[str, ...] | BadInput] = field(default_factory=dict)
     received: set[Path] = field(default_factory=set)
 
     def check(self, skip_bad: bool = False) -> dict[Row, list[Request]]:
         """Change nothing, and return what a run would make."""
         say(f"Checking {counted(len(self.rows), 'row')}.")
-        orders, stock, spoke = Orders(self.engine.settings["model"]), Stock(self.out), time.monotonic()
+        orders = Orders(self.engine.settings["model"])
+        output = OutputFolder(self.out)
+        spoke = time.monotonic()
         for row in self.rows:
             try:
                 self.keys |= {row: orders.key(row.request)} if row.request else {}
             except BadInput as fault:
                 row.faults.append(fault)
-        if stock.allot(self.keys):
+        if output.allot(self.keys):
             self.engine.check(self._smallest)  # A wrong model or device is no row's fault.
         for row in [row for row in self.keys if not row.is_done]:
             if time.monotonic() - spoke > QUIET_SECONDS:
@@ -58,28 +63,36 @@ class Batch:
             say("\n".join(faults))
             if not skip_bad:
                 bad = counted(sum(bool(row.faults) for row in self.rows), "bad row")
-                raise BadInput(f"{self.sheet} has {bad}, so nothing was made.", "Correct it, or add --skip-bad.")
-        return stock.allot(self.keys)
+                raise BadInput(
+                    f"{self.sheet} has {bad}, so nothing was made.",
+                    "Correct it, or add --skip-bad.",
+                )
+        return output.allot(self.keys)
 
     def run(self, receive: Receiver) -> Summary:
         """After `check`. Each material goes to `receive` once, whether it is new or not."""
         with locked(self.out):
-            stock, summary, started = Stock(self.out), Summary(self.rows, self.out), time.monotonic()
-            before = stock.folders
+            output = OutputFolder(self.out)
+            summary = Summary(self.rows, self.out)
+            started = time.monotonic()
+            before = output.folders
             try:
                 with self._writing():
-                    stock.recover()
-                    self._make_all(stock, receive)
+                    output.recover()
+                    self._make_all(output, receive)
             except KeyboardInterrupt:
                 summary.stopped = Failure("The batch was cancelled.", AGAIN)
             except Failure as failure:
-                summary.stopped = type(failure)(f"The batch stopped. {failure.problem}", f"{failure.remedy} {AGAIN}")
-            stock.allot(self.keys)
-            summary.made, summary.seconds = stock.folders - before, time.monotonic() - started
+                summary.stopped = type(failure)(
+                    f"The batch stopped. {failure.problem}", f"{failure.remedy} {AGAIN}"
+                )
+            output.allot(self.keys)
+            summary.made = output.folders - before
+            summary.seconds = time.monotonic() - started
             try:
                 with self._writing():
-                    self._write_report(summary, stock)
-                    stock.recover()
+                    self._write_report(summary, output)
+                    output.recover()
             except Failure as failure:
                 problem = f"The report is incomplete. {failure.problem}"
                 summary.stopped = summary.stopped or Failure(problem, failure.remedy)
@@ -98,65 +111,87 @@ class Batch:
                 self.verdicts[request] = self.engine.check(request)
             except BadInput as fault:
                 self.verdicts[request] = fault
-            except Failure:  # Perhaps the worker's own fault, so the row gets its turn with the others.
+            except Failure:
+                # Perhaps the worker's own fault, so the row gets its turn with the others.
                 self.verdicts[request] = ()
         return self.verdicts[request]
 
-    def _make_all(self, stock: Stock, receive: Receiver) -> None:
-        """Rows that failed get another turn at the end, and more for as long as a turn brings anything."""
+    def _make_all(self, output: OutputFolder, receive: Receiver) -> None:
+        """Rows that failed get another turn at the end, and more for as long as a turn brings
+        anything.
+        """
 
         def hand_over(row: Row, materials: list[Material]) -> None:
-            for material in (material for material in materials if material.folder not in self.received):
+            for material in (
+                material for material in materials if material.folder not in self.received
+            ):
                 self.received.add(material.folder)
                 receive(row, material)
 
         before = None
         for turn in itertools.count():
-            missing = stock.allot(self.keys)
+            missing = output.allot(self.keys)
             for row in self.keys:
                 row.faults = [] if row.is_done else row.faults
                 hand_over(row, row.materials)
-            missing = {row: missing[row] for row in missing if not any(isinstance(f, BadInput) for f in row.faults)}
+            missing = {
+                row: missing[row]
+                for row in missing
+                if not any(isinstance(f, BadInput) for f in row.faults)
+            }
             if not missing or (turn > 1 and len(self.received) == before):
                 return
             if turn:
                 say(f"Trying {counted(len(missing), 'row')} again.")
-            clock, before = Clock([each for requests in missing.values() for each in requests]), len(self.received)
+            clock = Clock([each for requests in missing.values() for each in requests])
+            before = len(self.received)
             for row, requests in missing.items():
                 made: list[Material] = []
                 try:
-                    self._make(stock, row, requests, clock, made)
+                    self._make(output, row, requests, clock, made)
                 finally:  # Also what an interrupted row has finished.
                     hand_over(row, made)
                 if row.faults:
-                    self._probe(stock)
+                    self._probe(output)
 
-    def _make(self, stock: Stock, row: Row, requests: list[Request], clock: Clock, made: list[Material]) -> None:
-        row.faults, notes = [], self._verdict(row)
+    def _make(
+        self,
+        output: OutputFolder,
+        row: Row,
+        requests: list[Request],
+        clock: Clock,
+        made: list[Material],
+    ) -> None:
+        row.faults = []
+        notes = self._verdict(row)
 
         def on_event(event: Event) -> None:
             if event["event"] == "progress":
                 clock.progress(row, event["stage"], event["fraction"])
             elif event["event"] == "material":
-                made.append(stock.take(self.keys[row], Material.from_json(event["material"])))
+                made.append(output.take(self.keys[row], Material.from_json(event["material"])))
                 clock.finished(row, requests[0], made[-1])
 
         try:
             for request in requests:
-                with stock.bench(self.keys[row], notes if isinstance(notes, tuple) else ()) as bench:
+                with output.bench(
+                    self.keys[row], notes if isinstance(notes, tuple) else ()
+                ) as bench:
                     self.engine.generate(request, bench, on_event)
         except Failure as failure:
             row.faults = [failure]
             clock.failed(row, sum(request.count for request in requests) - len(made))
 
-    def _probe(self, stock: Stock) -> None:
-        """Raise if what failed one row would fail them all, as it does if even the smallest material fails."""
+    def _probe(self, output: OutputFolder) -> None:
+        """Raise if what failed one row would fail them all, as it does if even the smallest
+        material fails.
+        """
         if shutil.disk_usage(self.out).free < MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         for pause in PROBE_PAUSES:
             time.sleep(pause)
             try:
-                with stock.bench() as bench:
+                with output.bench() as bench:
                     self.engine.generate(self._smallest, bench)
                 return
             except Failure as failure:
@@ -164,15 +199,19 @@ class Batch:
                     raise
                 say(f"{failure.problem} Trying again shortly.")
 
-    def _write_report(self, summary: Summary, stock: Stock) -> None:
-        """In a new folder each time: the last one may be open in a spreadsheet, or hold the user's remarks."""
+    def _write_report(self, summary: Summary, output: OutputFolder) -> None:
+        """In a new folder each time: the last one may be open in a spreadsheet, or hold the user's
+        remarks.
+        """
         (reports := self.out / "reports").mkdir(exist_ok=True)
-        with stock.bench() as bench:
+        with output.bench() as bench:
             (draft := bench / "report").mkdir()
             summary.write_table(draft / "report.csv")
             try:
                 for number, cells in enumerate(summary.pages(), 1):
-                    self.engine.ask({"command": "sheet", "cells": cells, "out": (page := bench / "page.jpg")})
+                    self.engine.ask(
+                        {"command": "sheet", "cells": cells, "out": (page := bench / "page.jpg")}
+                    )
                     page.rename(draft / f"contact_{number:03}.jpg")  # Only once it is whole.
             finally:
                 name = f"{slug(self.sheet.stem)}_{time.strftime('%Y-%m-%d_%H%M%S')}"

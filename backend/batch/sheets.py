@@ -12,9 +12,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from ..protocol import BadInput, Request, quote
+from ..core.errors import BadInput
+from ..core.request import Request
+from ..core.text import quote
 
-MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 8 * 2**20, 10_000, 100
+MAX_BYTES = 8 * 2**20
+MAX_ROWS = 10_000
+MAX_COLUMNS = 100
 HEADER_WITHIN = 50  # Rows, of which any before the header are a title.
 LABELS = ("name", "catalog", "tags", "tile_size")
 COLUMNS = (*(field.name for field in fields(Request)), *LABELS)
@@ -37,7 +41,8 @@ COMMENT = re.compile(r"#(\s|$)|```")  # Not "#ff0000 paint".
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 TITLE = re.compile(r"\W*prompts\W*", re.IGNORECASE)  # Above another header, it is none itself.
-DELIMITERS = "\x1f,;\t|"  # The first is in no file: with one column, commas and semicolons are a prompt's own.
+# The first is in no file: with one column, commas and semicolons are a prompt's own.
+DELIMITERS = "\x1f,;\t|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".rtf", ".docx")
 SAVE_AS = 'Save it as "CSV UTF-8", or as plain text in UTF-8.'
 
@@ -50,13 +55,17 @@ class Record:
 
 
 def read_records(path: Path) -> list[Record]:
-    text, suffix = _read_text(path), path.suffix.lower()
+    text = _read_text(path)
+    suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or JSON_START.match(text):
         found = _from_json(text)
     elif table := _find_header(text, is_table := suffix in (".csv", ".tsv", ".tab")):
         found = _from_table(text, *table)
     elif is_table and text.strip():
-        remedy = "Start it with a row of column names, such as text,seed. For one prompt per line, name it .txt."
+        remedy = (
+            "Start it with a row of column names, such as text,seed. "
+            "For one prompt per line, name it .txt."
+        )
         raise BadInput(f"{path} has no header with a text, image or source column.", remedy)
     else:
         found = _from_lines(text)
@@ -64,7 +73,9 @@ def read_records(path: Path) -> list[Record]:
     if len(records) > MAX_ROWS:
         raise BadInput(f"{path} has more than {MAX_ROWS:,} rows.", "Split it into several files.")
     if not records:
-        raise BadInput(f"{path} has no rows.", 'Add one for each material, such as "red brick wall".')
+        raise BadInput(
+            f"{path} has no rows.", 'Add one for each material, such as "red brick wall".'
+        )
     return records
 
 
@@ -73,14 +84,20 @@ def _read_text(path: Path) -> str:
         raise BadInput(f"A {path.suffix} file cannot be read.", SAVE_AS)
     try:
         if not path.is_file():
-            raise BadInput(f"There is no file at {path}.", "Give a file of plain text, CSV or JSON.")
+            raise BadInput(
+                f"There is no file at {path}.", "Give a file of plain text, CSV or JSON."
+            )
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise BadInput(f"{path} is larger than {MAX_BYTES // 2**20} MiB.", "Split it into several files.")
+            raise BadInput(
+                f"{path} is larger than {MAX_BYTES // 2**20} MiB.", "Split it into several files."
+            )
         text = data.decode("utf-8-sig")
     except OSError as error:
-        raise BadInput(f"{path} cannot be read ({error.strerror}).", "Check its permissions.") from error
+        raise BadInput(
+            f"{path} cannot be read ({error.strerror}).", "Check its permissions."
+        ) from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"Line {line} of {path} is not in the encoding UTF-8.", SAVE_AS) from error
@@ -94,28 +111,40 @@ def _column(name: str) -> str | None:
 
 
 def _columns(names: list[str]) -> list[str | None]:
-    """None for remarks. Any other unknown name is refused, since a misspelt column would pass unnoticed."""
+    """None for remarks.
+
+    Any other unknown name is refused, since a misspelt column would pass unnoticed.
+    """
     columns = [None if REMARKS.fullmatch(name) else _column(name) for name in names]
     for name, column in zip(names, columns, strict=True):
         if column and columns.count(column) > 1:
             raise BadInput(f"The column {column} is given twice.", "Remove one of them.")
         if not column and name.strip() and not REMARKS.fullmatch(name):
             near = get_close_matches(name.lower()[:40], COLUMNS, 1)
-            choices = f"Did you mean {near[0]}?" if near else f"The columns are {', '.join(COLUMNS)}."
-            raise BadInput(f"There is no column {quote(name)}.", f"{choices} A # before its name leaves it out.")
+            choices = (
+                f"Did you mean {near[0]}?" if near else f"The columns are {', '.join(COLUMNS)}."
+            )
+            raise BadInput(
+                f"There is no column {quote(name)}.",
+                f"{choices} A # before its name leaves it out.",
+            )
     return columns
 
 
 def _from_lines(text: str) -> Iterator[Record]:
     for number, line in enumerate(map(str.strip, io.StringIO(text)), 1):
         if line and not COMMENT.match(line):
-            tabbed = BadInput("It has a tab, as in a table.", "Add a header, such as text and seed, or use a space.")
+            tabbed = BadInput(
+                "It has a tab, as in a table.",
+                "Add a header, such as text and seed, or use a space.",
+            )
             yield Record(number, {"text": line}, tabbed if "\t" in line else None)
 
 
 def _split(text: str, delimiter: str, first: int = 1) -> Iterator[tuple[int, list[str]]]:
     """The rows from line `first` on that are not empty, each with the line that it starts on."""
-    lines, line = islice(io.StringIO(text), first - 1, None), first
+    lines = islice(io.StringIO(text), first - 1, None)
+    line = first
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
@@ -123,21 +152,33 @@ def _split(text: str, delimiter: str, first: int = 1) -> Iterator[tuple[int, lis
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
-        remedy = 'Put a cell with a quotation mark in quotes as a whole, and double that mark: "12"" tiles".'
+        remedy = (
+            "Put a cell with a quotation mark in quotes as a whole, "
+            'and double that mark: "12"" tiles".'
+        )
         raise BadInput(f"Line {line} is not valid CSV ({error}).", remedy) from error
 
 
 def _find_header(text: str, is_table: bool) -> tuple[str, int] | None:
     """The delimiter and the line that give the most known columns."""
-    candidates, beyond_doubt = [], []
-    lines = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if line.strip(" \n" + DELIMITERS))
-    for (index, (number, line)), delimiter in product(enumerate(islice(lines, HEADER_WITHIN)), DELIMITERS):
+    candidates = []
+    beyond_doubt = []
+    lines = (
+        (number, line)
+        for number, line in enumerate(io.StringIO(text), 1)
+        if line.strip(" \n" + DELIMITERS)
+    )
+    for (index, (number, line)), delimiter in product(
+        enumerate(islice(lines, HEADER_WITHIN)), DELIMITERS
+    ):
         cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
         names = _names(cells)
         known = set(map(_column, names)) - {None}
         # In plain text, "image, tile, old" is a prompt, and "text,sead" a misspelt header.
         opens_it = index == 0 and "text" in known and " " not in line.strip()
-        is_plainly_one = opens_it or (bool(cells[1:]) and (delimiter == "\t" or len(known) == len(names)))
+        is_plainly_one = opens_it or (
+            bool(cells[1:]) and (delimiter == "\t" or len(known) == len(names))
+        )
         if known & PROMPTS and (is_table or is_plainly_one):
             candidates.append(((len(known), -number, len(cells)), (delimiter, number)))
             if len(known) == len(names) and not TITLE.fullmatch(line):
@@ -153,7 +194,10 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _two_headers(first: int, second: int) -> BadInput:
-    return BadInput(f"Lines {first} and {second} are different headers.", "Join the tables, or give each its own file.")
+    return BadInput(
+        f"Lines {first} and {second} are different headers.",
+        "Join the tables, or give each its own file.",
+    )
 
 
 def _from_table(text: str, delimiter: str, first: int) -> Iterator[Record]:
@@ -161,7 +205,10 @@ def _from_table(text: str, delimiter: str, first: int) -> Iterator[Record]:
     _, header = next(rows)
     named = {index: name for index, name in enumerate(header) if name.strip()}
     if len(named) > MAX_COLUMNS:
-        raise BadInput(f"Line {first} has more than {MAX_COLUMNS} columns.", "Remove those that are not needed.")
+        raise BadInput(
+            f"Line {first} has more than {MAX_COLUMNS} columns.",
+            "Remove those that are not needed.",
+        )
     try:
         columns = dict(zip(named, _columns(list(named.values())), strict=True))
     except BadInput as fault:
@@ -169,19 +216,29 @@ def _from_table(text: str, delimiter: str, first: int) -> Iterator[Record]:
     for line, cells in rows:
         filled = {index: cell.strip() for index, cell in enumerate(cells) if cell.strip()}
         known = {column: cell for index, cell in filled.items() if (column := columns.get(index))}
-        spelt = {index: _column(cell) for index, cell in filled.items() if not REMARKS.fullmatch(cell)}
+        spelt = {
+            index: _column(cell) for index, cell in filled.items() if not REMARKS.fullmatch(cell)
+        }
         if spelt == {index: column for index, column in columns.items() if column}:
             continue
         if len(spelt) > 1 and all(spelt.values()) and PROMPTS & set(spelt.values()):
             raise _two_headers(first, line)
-        if columns.get(0) and COMMENT.match(cells[0]) and (columns[0] != "name" or len(filled) == 1):
+        if (
+            columns.get(0)
+            and COMMENT.match(cells[0])
+            and (columns[0] != "name" or len(filled) == 1)
+        ):
             continue
         if stray := next((cell for index, cell in filled.items() if index not in columns), None):
             remedy = f"Name that column, or put a cell that holds {delimiter!r} in quotes."
-            yield Record(line, known, BadInput(f"The cell {quote(stray)} is under no column name.", remedy))
+            yield Record(
+                line, known, BadInput(f"The cell {quote(stray)} is under no column name.", remedy)
+            )
         elif TOTAL.fullmatch(known.get("text", "")):
             yield Record(
-                line, known, BadInput("It is a row of totals.", "Remove it, or put a # and a space before it.")
+                line,
+                known,
+                BadInput("It is a row of totals.", "Remove it, or put a # and a space before it."),
             )
         elif known:
             yield Record(line, known)
@@ -193,18 +250,25 @@ class _Pairs(list[tuple[str, Any]]):
 
 def _from_json(text: str) -> Iterator[Record]:
     """A list of rows, or a row per line."""
-    decoder, space = json.JSONDecoder(object_pairs_hook=_Pairs), re.compile(r"\s*(,\s*)?")
+    decoder = json.JSONDecoder(object_pairs_hook=_Pairs)
+    space = re.compile(r"\s*(,\s*)?")
     is_list = text.lstrip().startswith("[")
-    position, counted, line = text.index("[") + 1 if is_list else 0, 0, 1
+    position = text.index("[") + 1 if is_list else 0
+    counted = 0
+    line = 1
     end = len(text.rstrip().removesuffix("]" if is_list else ""))
     if is_list and not text.rstrip().endswith("]"):
         raise BadInput("The JSON list does not end with ].", "Check that the file is whole.")
     while (gap := space.match(text, position)) and gap.end() < end:
-        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+        line = line + text.count("\n", counted, gap.end())
+        counted = gap.end()
         try:
             item, position = decoder.raw_decode(text, counted)
         except (ValueError, RecursionError) as error:
-            problem = f"Line {getattr(error, 'lineno', line)} is not valid JSON ({getattr(error, 'msg', 'too large')})."
+            problem = (
+                f"Line {getattr(error, 'lineno', line)} is not valid "
+                f"JSON ({getattr(error, 'msg', 'too large')})."
+            )
             raise BadInput(problem, 'Give a list such as [{"text": "sand", "seed": 1}].') from error
         yield _json_record(line, item)
 
@@ -213,9 +277,15 @@ def _json_record(line: int, item: object) -> Record:
     if isinstance(item, str):
         return Record(line, {"text": item})
     if not isinstance(item, _Pairs) or len(item) > MAX_COLUMNS:
-        return Record(line, {}, BadInput(f"A row cannot be {quote(item)}.", "Give a prompt, or an object of columns."))
+        return Record(
+            line,
+            {},
+            BadInput(f"A row cannot be {quote(item)}.", "Give a prompt, or an object of columns."),
+        )
     try:
         cells = zip(_columns([name for name, _ in item]), (value for _, value in item), strict=True)
     except BadInput as fault:
         return Record(line, {}, fault)
-    return Record(line, {column: value for column, value in cells if column and value not in (None, "")})
+    return Record(
+        line, {column: value for column, value in cells if column and value not in (None, "")}
+    )

@@ -1,4 +1,6 @@
-"""The autoencoder between nine material channels in [-1, 1] and the latent that the UNet works on."""
+"""The autoencoder between nine material channels in [-1, 1] and the latent that the
+UNet works on.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -6,9 +8,9 @@ from typing import ClassVar, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config, Unsupported
-from ..protocol import SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP, Tile
-from ..tiling import wrap, wraps
+from ..core.request import SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP, Tile
+from ..imaging.tiling import wrap, wraps
+from .config import Config, Unsupported
 from .layers import Attention, Conv, Resnet, Upsample, from_tokens, to_tokens
 
 EPS = 1e-6
@@ -27,7 +29,8 @@ class AutoencoderConfig(Config):
     sample_size: int
     scaling_factor: float
 
-    IGNORED = ("force_upcast",)  # Overflow is detected instead, so that half precision serves wherever it works.
+    # Overflow is detected instead, so that half precision serves wherever it works.
+    IGNORED = ("force_upcast",)
     FIXED: ClassVar = {
         "act_fn": "silu",
         "latents_mean": None,
@@ -39,9 +42,16 @@ class AutoencoderConfig(Config):
     }
 
     def __post_init__(self) -> None:
-        if not len(self.block_out_channels) == len(self.down_block_types) == len(self.up_block_types) <= 4:
+        if (
+            not len(self.block_out_channels)
+            == len(self.down_block_types)
+            == len(self.up_block_types)
+            <= 4
+        ):
             raise Unsupported("block_out_channels", self.block_out_channels)
-        if self.sample_size not in range(SAMPLE_SIZE_RANGE[0], SAMPLE_SIZE_RANGE[1] + 1, SAMPLE_SIZE_STEP):
+        if self.sample_size not in range(
+            SAMPLE_SIZE_RANGE[0], SAMPLE_SIZE_RANGE[1] + 1, SAMPLE_SIZE_STEP
+        ):
             raise Unsupported("sample_size", self.sample_size)
 
     @property
@@ -82,10 +92,19 @@ class Downsample(nn.Module):
 
 class Level(nn.Module):
     def __init__(
-        self, inputs: int, width: int, layers: int, groups: int, *, down: bool = False, up: bool = False
+        self,
+        inputs: int,
+        width: int,
+        layers: int,
+        groups: int,
+        *,
+        down: bool = False,
+        up: bool = False,
     ) -> None:
         super().__init__()
-        self.resnets = nn.ModuleList(Resnet(width if index else inputs, width, groups, EPS) for index in range(layers))
+        self.resnets = nn.ModuleList(
+            Resnet(width if index else inputs, width, groups, EPS) for index in range(layers)
+        )
         self.downsamplers = nn.ModuleList([Downsample(width)] if down else [])
         self.upsamplers = nn.ModuleList([Upsample(width)] if up else [])
 
@@ -98,10 +117,17 @@ class Level(nn.Module):
 class Encoder(nn.Module):
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
-        widths, groups = config.block_out_channels, config.norm_num_groups
+        widths = config.block_out_channels
+        groups = config.norm_num_groups
         self.conv_in = Conv(config.in_channels, widths[0])
         self.down_blocks = nn.ModuleList(
-            Level(widths[max(index - 1, 0)], width, config.layers_per_block, groups, down=index < len(widths) - 1)
+            Level(
+                widths[max(index - 1, 0)],
+                width,
+                config.layers_per_block,
+                groups,
+                down=index < len(widths) - 1,
+            )
             for index, width in enumerate(widths)
         )
         self.mid_block = Middle(widths[-1], groups)
@@ -117,11 +143,18 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
-        widths, groups = config.block_out_channels[::-1], config.norm_num_groups
+        widths = config.block_out_channels[::-1]
+        groups = config.norm_num_groups
         self.conv_in = Conv(config.latent_channels, widths[0])
         self.mid_block = Middle(widths[0], groups)
         self.up_blocks = nn.ModuleList(
-            Level(widths[max(index - 1, 0)], width, config.layers_per_block + 1, groups, up=index < len(widths) - 1)
+            Level(
+                widths[max(index - 1, 0)],
+                width,
+                config.layers_per_block + 1,
+                groups,
+                up=index < len(widths) - 1,
+            )
             for index, width in enumerate(widths)
         )
         self.conv_norm_out = nn.GroupNorm(groups, widths[-1], EPS)
@@ -140,14 +173,19 @@ class Autoencoder(nn.Module):
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
         self.scale = config.scaling_factor
-        self.encoder, self.decoder = Encoder(config), Decoder(config)
+        self.encoder = Encoder(config)
+        self.decoder = Decoder(config)
         self.quant_conv = nn.Conv2d(2 * config.latent_channels, 2 * config.latent_channels, 1)
         self.post_quant_conv = nn.Conv2d(config.latent_channels, config.latent_channels, 1)
 
     def encode(self, channels: Tensor, tile: Tile) -> Tensor:
         """The mean of the posterior, at the UNet's scale."""
-        mean, _ = self.quant_conv(self.encoder(channels.to(self.quant_conv.weight.dtype), tile)).chunk(2, 1)
+        mean, _ = self.quant_conv(
+            self.encoder(channels.to(self.quant_conv.weight.dtype), tile)
+        ).chunk(2, 1)
         return mean.float() * self.scale
 
     def decode(self, latent: Tensor, tile: Tile) -> Tensor:
-        return self.decoder(self.post_quant_conv((latent / self.scale).to(self.post_quant_conv.weight.dtype)), tile)
+        return self.decoder(
+            self.post_quant_conv((latent / self.scale).to(self.post_quant_conv.weight.dtype)), tile
+        )

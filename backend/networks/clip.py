@@ -10,16 +10,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config, Unsupported
+from .config import Config, Unsupported
 from .layers import attend, to_tokens
 
 
 def make_tokenizer(context_length: int) -> Any:
-    """Imported past open_clip's `__init__`, which loads torchvision and timm and takes longer than torch itself."""
+    """Imported past open_clip's `__init__`, which loads torchvision and timm and takes longer than
+    torch itself.
+    """
     if not (package := find_spec("open_clip")):
         raise ModuleNotFoundError("No module named 'open_clip'", name="open_clip")
     sys.modules.setdefault(f"{__name__}_parts", module_from_spec(package))
-    return import_module(f"{__name__}_parts.tokenizer").SimpleTokenizer(context_length=context_length)
+    return import_module(f"{__name__}_parts.tokenizer").SimpleTokenizer(
+        context_length=context_length
+    )
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,14 @@ class TowerConfig(Config):
     FIXED: ClassVar = {"layer_norm_eps": 1e-5, "num_channels": 3}
     IGNORED = (
         *("architectures", "model_type", "transformers_version", "torch_dtype", "dtype"),
-        *("dropout", "attention_dropout", "initializer_factor", "initializer_range", "bos_token_id", "pad_token_id"),
+        *(
+            "dropout",
+            "attention_dropout",
+            "initializer_factor",
+            "initializer_range",
+            "bos_token_id",
+            "pad_token_id",
+        ),
     )
 
     def __post_init__(self) -> None:
@@ -64,7 +75,9 @@ class ProcessorConfig(Config):
 
     IGNORED = ("image_processor_type", "processor_class")
     FIXED: ClassVar = {
-        **dict.fromkeys(["do_center_crop", "do_convert_rgb", "do_normalize", "do_rescale", "do_resize"], True),
+        **dict.fromkeys(
+            ["do_center_crop", "do_convert_rgb", "do_normalize", "do_rescale", "do_resize"], True
+        ),
         "resample": 3,
         "rescale_factor": 1 / 255,
     }
@@ -87,10 +100,15 @@ class ProcessorConfig(Config):
 class Layer(nn.Module):
     def __init__(self, config: TowerConfig) -> None:
         super().__init__()
-        width, inner = config.hidden_size, config.intermediate_size
-        self.heads, self.is_quick = config.num_attention_heads, config.hidden_act == "quick_gelu"
-        self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.self_attn = nn.ModuleDict({f"{name}_proj": nn.Linear(width, width) for name in ("q", "k", "v", "out")})
+        width = config.hidden_size
+        inner = config.intermediate_size
+        self.heads = config.num_attention_heads
+        self.is_quick = config.hidden_act == "quick_gelu"
+        self.layer_norm1 = nn.LayerNorm(width)
+        self.layer_norm2 = nn.LayerNorm(width)
+        self.self_attn = nn.ModuleDict(
+            {f"{name}_proj": nn.Linear(width, width) for name in ("q", "k", "v", "out")}
+        )
         self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, inner), "fc2": nn.Linear(inner, width)})
 
     def forward(self, x: Tensor, causal: bool) -> Tensor:
@@ -115,7 +133,9 @@ class TextTower(nn.Module):
     def __init__(self, config: TextConfig) -> None:
         super().__init__()
         width = config.hidden_size
-        model = self.text_model = _group(encoder=Encoder(config), final_layer_norm=nn.LayerNorm(width))
+        model = self.text_model = _group(
+            encoder=Encoder(config), final_layer_norm=nn.LayerNorm(width)
+        )
         model.embeddings = _group(
             token_embedding=_table(config.vocab_size, width, 0.02),
             position_embedding=_table(config.max_position_embeddings, width, 0.01),
@@ -127,18 +147,25 @@ class TextTower(nn.Module):
         return self.text_model.embeddings.token_embedding
 
     def embed(self, tokens: Tensor) -> Tensor:
-        model, tables = self.text_model, self.text_model.embeddings
-        x = model.encoder(self.words(tokens) + tables.position_embedding.weight[: tokens.shape[1]], True)
-        at_end = x[torch.arange(len(x), device=x.device), tokens.argmax(1)]  # The end token has the highest number.
+        model = self.text_model
+        tables = self.text_model.embeddings
+        x = model.encoder(
+            self.words(tokens) + tables.position_embedding.weight[: tokens.shape[1]], True
+        )
+        # The end token has the highest number.
+        at_end = x[torch.arange(len(x), device=x.device), tokens.argmax(1)]
         return self.text_projection(model.final_layer_norm(at_end)).float()
 
 
 class VisionTower(nn.Module):
     def __init__(self, config: VisionConfig) -> None:
         super().__init__()
-        width, patch = config.hidden_size, config.patch_size
+        width = config.hidden_size
+        patch = config.patch_size
         model = self.vision_model = _group(
-            pre_layrnorm=nn.LayerNorm(width), encoder=Encoder(config), post_layernorm=nn.LayerNorm(width)
+            pre_layrnorm=nn.LayerNorm(width),
+            encoder=Encoder(config),
+            post_layernorm=nn.LayerNorm(width),
         )
         model.embeddings = _group(
             class_embedding=nn.Parameter(_spread(width**-0.5, width)),
@@ -148,13 +175,16 @@ class VisionTower(nn.Module):
         self.visual_projection = nn.Linear(width, config.projection_dim, bias=False)
 
     def embed(self, pixels: Tensor) -> Tensor:
-        model, tables = self.vision_model, self.vision_model.embeddings
+        model = self.vision_model
+        tables = self.vision_model.embeddings
         patches = to_tokens(tables.patch_embedding(pixels.to(tables.class_embedding.dtype)))
         x = (
             torch.cat([tables.class_embedding.expand(len(pixels), 1, -1), patches], 1)
             + tables.position_embedding.weight
         )
-        return self.visual_projection(model.post_layernorm(model.encoder(model.pre_layrnorm(x), False)[:, 0])).float()
+        return self.visual_projection(
+            model.post_layernorm(model.encoder(model.pre_layrnorm(x), False)[:, 0])
+        ).float()
 
 
 def _group(**members: nn.Module | nn.Parameter) -> Any:

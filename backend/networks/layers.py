@@ -6,21 +6,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..protocol import Tile
-from ..tiling import wrap, wraps
+from ..core.request import Tile
+from ..imaging.tiling import wrap, wraps
 
 
 class Conv(nn.Conv2d):
-    """A 3x3 convolution that pads around the torus on the axes that tile, and with zeros on the others.
+    """A 3x3 convolution that pads around the torus on the axes that tile, and with zeros on the
+    others.
 
-    This is the paper's features rolling: rolling, convolving and rolling back equals circular padding.
+    This is the paper's features rolling: rolling, convolving and rolling back equals circular
+    padding.
     """
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
         super().__init__(inputs, outputs, 3, stride)
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:  # type: ignore[override]
-        return F.conv2d(wrap(x, tile), self.weight, self.bias, self.stride, [1 - on for on in wraps(tile)])
+        return F.conv2d(
+            wrap(x, tile), self.weight, self.bias, self.stride, [1 - on for on in wraps(tile)]
+        )
 
 
 class Upsample(nn.Module):
@@ -33,10 +37,14 @@ class Upsample(nn.Module):
 
 
 class Resnet(nn.Module):
-    def __init__(self, inputs: int, outputs: int, groups: int, eps: float, time_width: int | None = None) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, groups: int, eps: float, time_width: int | None = None
+    ) -> None:
         super().__init__()
-        self.norm1, self.conv1 = nn.GroupNorm(groups, inputs, eps), Conv(inputs, outputs)
-        self.norm2, self.conv2 = nn.GroupNorm(groups, outputs, eps), Conv(outputs, outputs)
+        self.norm1 = nn.GroupNorm(groups, inputs, eps)
+        self.conv1 = Conv(inputs, outputs)
+        self.norm2 = nn.GroupNorm(groups, outputs, eps)
+        self.conv2 = Conv(outputs, outputs)
         self.conv_shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
         if time_width:
             self.time_emb_proj = nn.Linear(time_width, outputs)
@@ -51,7 +59,10 @@ class Resnet(nn.Module):
 
 
 class Attention(nn.Module):
-    """Self-attention over (B, N, C) tokens. It has no notion of position, so it needs no rolling."""
+    """Self-attention over (B, N, C) tokens.
+
+    It has no notion of position, so it needs no rolling.
+    """
 
     def __init__(self, width: int, heads: int, bias: bool) -> None:
         super().__init__()
@@ -77,7 +88,13 @@ def from_tokens(tokens: Tensor, like: Tensor) -> Tensor:
 
 
 def sinusoids(values: Tensor, width: int, shift: int) -> tuple[Tensor, Tensor]:
-    """Sines and cosines of (B,) values at `width` / 2 frequencies. Always fp32: the angles reach thousands."""
+    """Sines and cosines of (B,) values at `width` / 2 frequencies.
+
+    Always fp32: the angles reach thousands.
+    """
     index = torch.arange(width // 2, device=values.device, dtype=torch.float32)
-    angles = values.float()[:, None] * torch.exp(index * (-9.210340371976184 / (width // 2 - shift)))  # ln(10,000)
+    # ln(10,000)
+    angles = values.float()[:, None] * torch.exp(
+        index * (-9.210340371976184 / (width // 2 - shift))
+    )
     return angles.sin(), angles.cos()

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config, Unsupported
-from ..protocol import Tile
+from ..core.request import Tile
+from .config import Config, Unsupported
 from .layers import Attention, Conv, Resnet, Upsample, from_tokens, sinusoids, to_tokens
 
 
@@ -24,7 +24,8 @@ class UNetConfig(Config):
     cross_attention_dim: int
     norm_num_groups: int
     norm_eps: float = 1e-5
-    time_cond_proj_dim: int | None = None  # The width of the guidance embedding, which a consistency model has.
+    # The width of the guidance embedding, which a consistency model has.
+    time_cond_proj_dim: int | None = None
 
     IGNORED = ("sample_size", "dropout", "addition_embed_type_num_heads")
     FIXED: ClassVar = {
@@ -65,7 +66,8 @@ class UNetConfig(Config):
     }
 
     def __post_init__(self) -> None:
-        widths, heads = self.block_out_channels, self.attention_head_dim
+        widths = self.block_out_channels
+        heads = self.attention_head_dim
         if not len(widths) == len(self.down_block_types) == len(self.up_block_types) <= 4:
             raise Unsupported("block_out_channels", widths)
         if not heads or widths[-1] % heads:
@@ -79,7 +81,8 @@ class UNetConfig(Config):
 class TimeEmbedding(nn.Module):
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
-        width, guidance_width = config.block_out_channels[0], config.time_cond_proj_dim
+        width = config.block_out_channels[0]
+        guidance_width = config.time_cond_proj_dim
         self.cond_proj = nn.Linear(guidance_width, width, bias=False) if guidance_width else None
         self.linear_1 = nn.Linear(width, config.time_width)
         self.linear_2 = nn.Linear(config.time_width, config.time_width)
@@ -97,7 +100,8 @@ class TimeEmbedding(nn.Module):
 class PromptAttention(nn.Module):
     """Cross-attention to one token, which is that token's value at every position.
 
-    `to_q` and `to_k` cannot affect it. They are here so that the published format loads and saves whole.
+    `to_q` and `to_k` cannot affect it. They are here so that the published format loads and saves
+    whole.
     """
 
     def __init__(self, width: int, prompt_width: int) -> None:
@@ -124,11 +128,14 @@ class GatedGelu(nn.Module):
 class TransformerBlock(nn.Module):
     def __init__(self, width: int, config: UNetConfig) -> None:
         super().__init__()
-        self.norm1, self.attn1 = nn.LayerNorm(width), Attention(width, config.attention_head_dim, bias=False)
+        self.norm1 = nn.LayerNorm(width)
+        self.attn1 = Attention(width, config.attention_head_dim, bias=False)
         self.norm2 = nn.LayerNorm(width).requires_grad_(False)  # It would feed only `attn2.to_q`.
         self.attn2 = PromptAttention(width, config.cross_attention_dim)
         self.norm3 = nn.LayerNorm(width)
-        feed_forward = nn.Sequential(GatedGelu(width, 4 * width), nn.Identity(), nn.Linear(4 * width, width))
+        feed_forward = nn.Sequential(
+            GatedGelu(width, 4 * width), nn.Identity(), nn.Linear(4 * width, width)
+        )
         self.ff = nn.ModuleDict({"net": feed_forward})
 
     def forward(self, x: Tensor, prompt: Tensor) -> Tensor:
@@ -140,7 +147,8 @@ class Transformer(nn.Module):
     def __init__(self, width: int, config: UNetConfig) -> None:
         super().__init__()
         self.norm = nn.GroupNorm(config.norm_num_groups, width, 1e-6)
-        self.proj_in, self.proj_out = nn.Conv2d(width, width, 1), nn.Conv2d(width, width, 1)
+        self.proj_in = nn.Conv2d(width, width, 1)
+        self.proj_out = nn.Conv2d(width, width, 1)
         self.transformer_blocks = nn.ModuleList([TransformerBlock(width, config)])
 
     def forward(self, x: Tensor, prompt: Tensor) -> Tensor:
@@ -158,14 +166,20 @@ class Downsample(nn.Module):
 
 
 class Level(nn.Module):
-    """The layers at one resolution: a resnet for each of `inputs`, the first `attentions` followed by a transformer."""
+    """The layers at one resolution: a resnet for each of `inputs`, the first `attentions` followed
+    by a transformer.
+    """
 
     def __init__(self, inputs: list[int], width: int, attentions: int, config: UNetConfig) -> None:
         super().__init__()
-        groups, eps = config.norm_num_groups, config.norm_eps
-        self.resnets = nn.ModuleList(Resnet(channels, width, groups, eps, config.time_width) for channels in inputs)
+        groups = config.norm_num_groups
+        eps = config.norm_eps
+        self.resnets = nn.ModuleList(
+            Resnet(channels, width, groups, eps, config.time_width) for channels in inputs
+        )
         self.attentions = nn.ModuleList(Transformer(width, config) for _ in range(attentions))
-        self.downsamplers, self.upsamplers = nn.ModuleList(), nn.ModuleList()
+        self.downsamplers = nn.ModuleList()
+        self.upsamplers = nn.ModuleList()
 
     def layer(self, index: int, x: Tensor, tile: Tile, time: Tensor, prompt: Tensor) -> Tensor:
         x = self.resnets[index](x, tile, time)
@@ -175,14 +189,17 @@ class Level(nn.Module):
 class UNet(nn.Module):
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
-        widths, layers = config.block_out_channels, config.layers_per_block
+        widths = config.block_out_channels
+        layers = config.layers_per_block
         self.time_embedding = TimeEmbedding(config)
         self.conv_in = Conv(config.in_channels, widths[0])
 
         skips = [widths[0]]
         self.down_blocks: Any = nn.ModuleList()
         for width, kind in zip(widths, config.down_block_types, strict=True):
-            level = Level([skips[-1]] + [width] * (layers - 1), width, layers * ("Attn" in kind), config)
+            level = Level(
+                [skips[-1]] + [width] * (layers - 1), width, layers * ("Attn" in kind), config
+            )
             self.down_blocks.append(level)
             if len(self.down_blocks) < len(widths):
                 level.downsamplers.append(Downsample(width))
@@ -194,7 +211,8 @@ class UNet(nn.Module):
         self.up_blocks: Any = nn.ModuleList()
         for width, up_kind in zip(reversed(widths), config.up_block_types, strict=True):
             inputs = [channels + skips.pop() for channels in [below] + [width] * layers]
-            level, below = Level(inputs, width, len(inputs) * ("Attn" in up_kind), config), width
+            level = Level(inputs, width, len(inputs) * ("Attn" in up_kind), config)
+            below = width
             self.up_blocks.append(level)
             if skips:
                 level.upsamplers.append(Upsample(width))
@@ -202,8 +220,13 @@ class UNet(nn.Module):
         self.conv_norm_out = nn.GroupNorm(config.norm_num_groups, widths[0], config.norm_eps)
         self.conv_out = Conv(widths[0], config.out_channels)
 
-    def forward(self, latent: Tensor, timestep: Tensor, prompt: Tensor, guidance: Tensor, tile: Tile) -> Tensor:
-        """Predict noise or velocity in fp32. `prompt` is (B, D); `timestep` and `guidance` are (B,) or (1,)."""
+    def forward(
+        self, latent: Tensor, timestep: Tensor, prompt: Tensor, guidance: Tensor, tile: Tile
+    ) -> Tensor:
+        """Predict noise or velocity in fp32.
+
+        `prompt` is (B, D); `timestep` and `guidance` are (B,) or (1,).
+        """
         dtype = self.conv_in.weight.dtype
         context = tile, self.time_embedding(timestep, guidance), prompt.to(dtype)
         x, skips = self.descend(latent.to(dtype), *context)
@@ -214,7 +237,9 @@ class UNet(nn.Module):
                 x = upsample(x, tile)
         return self.conv_out(F.silu(self.conv_norm_out(x)), tile).float()
 
-    def descend(self, latent: Tensor, tile: Tile, time: Tensor, prompt: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def descend(
+        self, latent: Tensor, tile: Tile, time: Tensor, prompt: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
         """The encoder half: the features at the bottom, and the skip connections."""
         skips = [x := self.conv_in(latent, tile)]
         for level in self.down_blocks:

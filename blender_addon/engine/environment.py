@@ -13,7 +13,8 @@ from typing import Any
 class State(Enum):
     MISSING = "missing"
     UNFINISHED = "unfinished"
-    STALE = "stale"  # Complete, but for another version of the add-on, or on a Python that has gone.
+    # Complete, but for another version of the add-on, or on a Python that has gone.
+    STALE = "stale"
     READY = "ready"
 
 
@@ -43,7 +44,11 @@ class Environment:
 
     @property
     def python(self) -> Path:
-        return Path(os.environ.get("STABLEMATERIALS_PYTHON") or self.own_python).expanduser().absolute()
+        return (
+            Path(os.environ.get("STABLEMATERIALS_PYTHON") or self.own_python)
+            .expanduser()
+            .absolute()
+        )
 
     @property
     def marker(self) -> Path:
@@ -61,7 +66,9 @@ class Environment:
             return {}
 
     def has_python(self) -> bool:
-        """Whether the environment's interpreter, and the Python that it was built on, are both still there."""
+        """Whether the environment's interpreter, and the Python that it was built on, are both
+        still there.
+        """
         try:
             lines = (self.venv / "pyvenv.cfg").read_text(encoding="utf-8").splitlines()
         except OSError:
@@ -74,4 +81,8 @@ class Environment:
             return State.READY
         if not (record := self.record()):
             return State.UNFINISHED if self.root.exists() else State.MISSING
-        return State.READY if record.get("bundle") == self.bundle.facts["digest"] and self.has_python() else State.STALE
+        return (
+            State.READY
+            if record.get("bundle") == self.bundle.facts["digest"] and self.has_python()
+            else State.STALE
+        )

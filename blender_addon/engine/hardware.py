@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from platform import mac_ver
 
-from ..client import spawn
-from ..protocol import Failure
+from ..core.client import spawn
+from ..core.errors import Failure
 
-PYPI = "pypi"  # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
+# Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
+PYPI = "pypi"
 BUILDS = ("auto", "nvidia", "cpu")
 
 
@@ -25,19 +26,29 @@ def check_system() -> None:
     """What torch needs and uv cannot install. Finding out now saves a download of gigabytes."""
     if sys.platform == "darwin" and int(mac_ver()[0].split(".")[0]) < 14:
         raise Failure("PyTorch needs macOS 14 or later.", "Update macOS.")
-    if sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll").exists():
-        remedy = "Install it from https://aka.ms/vs/17/release/vc_redist.x64.exe, and run set-up again."
+    if (
+        sys.platform == "win32"
+        and not Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll").exists()
+    ):
+        remedy = (
+            "Install it from https://aka.ms/vs/17/release/vc_redist.x64.exe, and run set-up again."
+        )
         raise Failure("PyTorch needs the Microsoft Visual C++ Redistributable.", remedy)
 
 
 def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:
     """The first card, as its driver reports it."""
-    # Given a bare name, Windows looks in the current folder, which may be that of a stranger's .blend file.
+    # Given a bare name, Windows looks in the current folder, which may be that of a stranger's
+    # .blend file.
     name = "nvidia-smi.exe" if sys.platform == "win32" else "nvidia-smi"
     places = [Path(folder, name) for folder in os.get_exec_path(variables)]
     programs = [place for place in places if place.is_absolute() and os.access(place, os.X_OK)]
     try:
-        command: list[str | Path] = [programs[0], "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
+        command: list[str | Path] = [
+            programs[0],
+            "--query-gpu=compute_cap,driver_version",
+            "--format=csv,noheader",
+        ]
         process = spawn(command, variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         capability, driver = process.communicate(timeout=20)[0].decode().splitlines()[0].split(",")
         return Nvidia(float(capability), int(driver.split(".")[0]))
@@ -52,15 +63,20 @@ def torch_sources(platform: str, card: Nvidia | None, build: str = "auto") -> li
     if build == "cpu":
         return [PYPI] if platform == "win32" else ["cpu", PYPI]
     if card is None and build == "auto":
-        return ["auto", PYPI]  # uv looks for AMD and Intel cards. PyPI's build at least runs on any CPU.
-    # CUDA 13 needs Turing or later and driver 580. CUDA 12.6 covers Maxwell to Hopper from driver 528.
+        # uv looks for AMD and Intel cards. PyPI's build at least runs on any CPU.
+        return ["auto", PYPI]
+    # CUDA 13 needs Turing or later and driver 580. CUDA 12.6 covers Maxwell to Hopper from driver
+    # 528.
     if card is None or (card.capability >= 7.5 and card.driver >= 580):
         return ["cu130"] if platform == "win32" else [PYPI]
     if card.capability < 5:
         return torch_sources(platform, card, "cpu")
     if card.capability >= 10 or card.driver < 528:
         problem = f"NVIDIA driver {card.driver} is too old to run PyTorch on this card."
-        raise Failure(problem, "Update the driver to 580 or later, or choose the CPU build in the preferences.")
+        raise Failure(
+            problem,
+            "Update the driver to 580 or later, or choose the CPU build in the preferences.",
+        )
     return ["cu126"]
 
 

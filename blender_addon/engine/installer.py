@@ -1,4 +1,7 @@
-"""Building the private environment with uv. Every step can be repeated, so running again resumes."""
+"""Building the private environment with uv.
+
+Every step can be repeated, so running again resumes.
+"""
 
 import json
 import queue
@@ -13,9 +16,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import disk
-from ..client import POLL_SECONDS, Worker, spawn
-from ..protocol import Cancelled, Failure, Progress
+from ..core import disk
+from ..core.client import POLL_SECONDS, WorkerClient, spawn
+from ..core.errors import Cancelled, Failure
+from ..core.progress import Progress
 from .environment import Environment, State
 from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
 
@@ -23,7 +27,9 @@ OWN_PYTHON = "3.13"
 TETHER = Path(__file__).with_name("tether.py")
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
 # In uv's messages: no space and no quota on Linux and macOS, and Windows' two codes for no space.
-DISK_FULL = re.compile(r"\(os error (%s)\)" % ("39|112" if sys.platform == "win32" else "|".join(map(str, disk.FULL))))
+DISK_FULL = re.compile(
+    r"\(os error (%s)\)" % ("39|112" if sys.platform == "win32" else "|".join(map(str, disk.FULL)))
+)
 
 
 class UvFailed(Failure):
@@ -38,7 +44,8 @@ class Installer:
     cancelled: threading.Event
     online: bool
     build: str = "auto"
-    test_settings: Mapping[str, str] = field(default_factory=dict)  # The device and precision of the self-test.
+    # The device and precision of the self-test.
+    test_settings: Mapping[str, str] = field(default_factory=dict)
 
     def install(self, repair: bool = False) -> str:
         """Returns a sentence on the outcome."""
@@ -47,7 +54,10 @@ class Installer:
             return self._build(sources, repair)
 
     def update(self) -> None:
-        """For a job that needs the engine. If another Blender is at it already, that one's work will do."""
+        """For a job that needs the engine.
+
+        If another Blender is at it already, that one's work will do.
+        """
         with self._exclusive(wait=True):
             if self.environment.state() is not State.READY:
                 self._build(self._sources(repair=False), repair=False)
@@ -60,12 +70,23 @@ class Installer:
     def self_test(self, model: str, python: Path | None = None) -> str:
         """Make a small material, and return the device that did."""
         self.progress("Testing", 0.95)
-        worker = Worker(self.variables, self.log)
+        worker = WorkerClient(self.variables, self.log)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
             request = {"text": "stone wall", "sample_size": 128}
-            message = {"command": "generate", "request": request, "model": model, "out": out, **self.test_settings}
+            message = {
+                "command": "generate",
+                "request": request,
+                "model": model,
+                "out": out,
+                **self.test_settings,
+            }
             try:
-                worker.run(python or self.environment.own_python, message, lambda event: None, self.cancelled)
+                worker.run(
+                    python or self.environment.own_python,
+                    message,
+                    lambda event: None,
+                    self.cancelled,
+                )
             finally:
                 worker.stop()
         return worker.device
@@ -81,8 +102,16 @@ class Installer:
             ":all:",
         ]
         # Relative, because uv splits these options' values at spaces.
-        command += ["--directory", bundle.folder, "--constraint", "pins.txt", "--reinstall-package", "stablematerials"]
-        if self._torch_note.exists() and self._torch_note.read_text() != source:  # Every build satisfies the same pin.
+        command += [
+            "--directory",
+            bundle.folder,
+            "--constraint",
+            "pins.txt",
+            "--reinstall-package",
+            "stablematerials",
+        ]
+        # Every build satisfies the same pin.
+        if self._torch_note.exists() and self._torch_note.read_text() != source:
             command += ["--reinstall-package", "torch", "--reinstall-package", "torchvision"]
         if bundle.facts.get("offline"):
             command += ["--offline", "--no-index", "--find-links", "wheels"]
@@ -104,14 +133,21 @@ class Installer:
 
     def _sources(self, repair: bool) -> list[str]:
         """Where to take torch from, best first."""
-        offline_bundle, previous = self.environment.bundle.facts.get("offline"), self.environment.record()
+        offline_bundle = self.environment.bundle.facts.get("offline")
+        previous = self.environment.record()
         if not (self.online or offline_bundle or (previous and not repair)):
-            raise Failure("Set-up needs to download PyTorch, and Blender's online access is off.", ONLINE_REMEDY)
+            raise Failure(
+                "Set-up needs to download PyTorch, and Blender's online access is off.",
+                ONLINE_REMEDY,
+            )
         self.progress("Checking this machine", 0)
         check_system()
         if offline_bundle:
             if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
-                problem = f"This offline bundle is for Python {offline_bundle['python']}, and Blender has {ours}."
+                problem = (
+                    f"This offline bundle is for Python {offline_bundle['python']}, "
+                    f"and Blender has {ours}."
+                )
                 raise Failure(problem, f"Install the bundle for Python {ours}.")
             return [offline_bundle["torch"]]
         if not self.online:
@@ -119,7 +155,8 @@ class Installer:
         return torch_sources(sys.platform, find_nvidia(self.variables), self.build)
 
     def _build(self, sources: list[str], repair: bool) -> str:
-        environment, previous = self.environment, self.environment.record()
+        environment = self.environment
+        previous = self.environment.record()
         if repair or previous.get("torch") != sources[0]:
             self._check_space(sources[0])
         if repair:
@@ -128,7 +165,8 @@ class Installer:
         # Whatever happens from here on, the record must not say that the old version is whole.
         if environment.marker.exists():
             disk.write_whole(environment.marker, json.dumps({**previous, "bundle": None}))
-        # uv takes a package for installed even if it was killed halfway through. Its cache makes starting over cheap.
+        # uv takes a package for installed even if it was killed halfway through. Its cache makes
+        # starting over cheap.
         if not previous.get("bundle") or not environment.has_python():
             self._create_venv()
         source = self._install_packages(sources)
@@ -138,7 +176,11 @@ class Installer:
         device = self.self_test("starter")
         record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
         disk.write_whole(environment.marker, json.dumps(record))
-        fallback = " PyTorch's own index failed, so this is its general build." if source != sources[0] else ""
+        fallback = (
+            " PyTorch's own index failed, so this is its general build."
+            if source != sources[0]
+            else ""
+        )
         return f"Set-up is complete, and uses the {device_name(device)}.{fallback}"
 
     def _unpack_uv(self) -> None:
@@ -154,7 +196,8 @@ class Installer:
         if self.environment.venv.exists():
             shutil.rmtree(self.environment.venv)
         if not self.environment.bundle.facts["offline"]:
-            with suppress(UvFailed):  # A Python of its own outlives Blender's, but Blender's will do.
+            # A Python of its own outlives Blender's, but Blender's will do.
+            with suppress(UvFailed):
                 self._uv(["python", "install", OWN_PYTHON, "--no-bin", "--no-registry"])
                 self._uv([*venv, OWN_PYTHON, "--managed-python"])
                 return
@@ -166,7 +209,8 @@ class Installer:
         try:
             self._uv(self.install_command(source))
         except UvFailed as failure:
-            if failure.resolved or not fallbacks:  # A download that broke off is resumed, not swapped for a larger one.
+            # A download that broke off is resumed, not swapped for a larger one.
+            if failure.resolved or not fallbacks:
                 raise
             if self.environment.record().get("torch") != fallbacks[0]:
                 self._check_space(fallbacks[0])
@@ -180,17 +224,22 @@ class Installer:
             "UV_SYSTEM_CERTS": "1",
             **({"UV_INDEX_URL": index} if (index := self.variables.get("PIP_INDEX_URL")) else {}),
             **self.variables,
-            # Beside the environment, which then hard-links its files instead of holding a second copy.
+            # Beside the environment, which then hard-links its files instead of holding a second
+            # copy.
             "UV_CACHE_DIR": str(root / "cache"),
             "UV_PYTHON_INSTALL_DIR": str(root / "python"),
             "NO_COLOR": "1",
             **({} if self.online else {"UV_OFFLINE": "1"}),
         }
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        meter, said = DownloadMeter(), []
+        meter = DownloadMeter()
+        said = []
         with (
             spawn(
-                [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments], variables, cwd=root, **streams
+                [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments],
+                variables,
+                cwd=root,
+                **streams,
             ) as process,
             self.log.open("ab", buffering=0) as log,
         ):
@@ -207,8 +256,15 @@ class Installer:
             problem = f"Set-up filled the disk that {root.parent} is on."
             raise Failure(problem, f"Free some space and run set-up again, or {disk.MOVE_DATA}.")
         if process.returncode:
-            reason = next((line for line in reversed(said) if line and not line.startswith("hint")), "no message")
-            remedy = "Check the connection and run set-up again: it resumes." if self.online else ONLINE_REMEDY
+            reason = next(
+                (line for line in reversed(said) if line and not line.startswith("hint")),
+                "no message",
+            )
+            remedy = (
+                "Check the connection and run set-up again: it resumes."
+                if self.online
+                else ONLINE_REMEDY
+            )
             failure = UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
             failure.resolved = any(line.startswith("Resolved") for line in said)
             raise failure
@@ -233,9 +289,12 @@ class Installer:
     def _check_space(self, source: str) -> None:
         root = self.environment.root
         fetched = sum(file.stat().st_size for file in (root / "cache").rglob("*") if file.is_file())
-        needed, free = gigabytes_needed(sys.platform, source), shutil.disk_usage(root.parent).free
+        needed = gigabytes_needed(sys.platform, source)
+        free = shutil.disk_usage(root.parent).free
         if free + fetched < needed * 1e9:
-            problem = f"Set-up needs about {needed} GB, and {root.parent} has {free / 1e9:.1f} GB free."
+            problem = (
+                f"Set-up needs about {needed} GB, and {root.parent} has {free / 1e9:.1f} GB free."
+            )
             raise Failure(problem, f"Free some space, or {disk.MOVE_DATA}.")
 
     def _delete(self) -> None:
@@ -246,29 +305,35 @@ class Installer:
                 shutil.rmtree(self.environment.root)
         except OSError as error:
             raise Failure(
-                f"The engine could not be removed ({error}).", "Close other Blenders, and try again."
+                f"The engine could not be removed ({error}).",
+                "Close other Blenders, and try again.",
             ) from error
 
     @contextmanager
     def _exclusive(self, wait: bool = False) -> Iterator[None]:
         """A lock that the system releases if Blender is killed."""
         folder = self.environment.root.parent
+
+        def while_taken() -> None:
+            if not wait:
+                problem = "Another Blender is setting up StableMaterials."
+                raise Failure(problem, "Wait for it to finish.")
+            self.progress("Waiting for another Blender", 0)
+            if self.cancelled.is_set():
+                raise Cancelled
+
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with (folder / "setup.lock").open("ab") as lock:
-                while not disk.try_lock(lock):
-                    if not wait:
-                        raise Failure("Another Blender is setting up StableMaterials.", "Wait for it to finish.")
-                    self.progress("Waiting for another Blender", 0)
-                    if self.cancelled.wait(POLL_SECONDS):
-                        raise Cancelled
+            with disk.locked(folder / "setup.lock", while_taken):
                 yield
         except OSError as error:
             raise disk.failure(f"Set-up could not write to {folder}", error) from error
 
 
 class DownloadMeter:
-    """Progress from the lines that uv prints for large files. It is only for display: uv's exit status decides."""
+    """Progress from the lines that uv prints for large files.
+
+    It is only for display: uv's exit status decides.
+    """
 
     def __init__(self) -> None:
         self.sizes: dict[str, float] = {}

@@ -4,14 +4,27 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-DROPPED = ("PYTHON", "BLENDER_", "OCIO", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "LD_PRELOAD", "DYLD_INSERT_LIBRARIES")
+DROPPED = (
+    "PYTHON",
+    "BLENDER_",
+    "OCIO",
+    "VIRTUAL_ENV",
+    "__PYVENV_LAUNCHER__",
+    "LD_PRELOAD",
+    "DYLD_INSERT_LIBRARIES",
+)
 
 
 def scrubbed(variables: Mapping[str, str], blender: Path | None) -> dict[str, str]:
-    """Without Python's variables or paths into Blender. The user's own library paths stay: a driver may need them."""
+    """Without Python's variables or paths into Blender.
+
+    The user's own library paths stay: a driver may need them.
+    """
 
     def foreign(entry: str) -> bool:
-        return "steam-runtime" in entry or (blender is not None and Path(entry).is_relative_to(blender))
+        return "steam-runtime" in entry or (
+            blender is not None and Path(entry).is_relative_to(blender)
+        )
 
     clean = {}
     for name, value in variables.items():

@@ -1,6 +1,7 @@
 """A program that runs its arguments, and kills them when its stdin closes.
 
-uv would otherwise outlive a Blender that is killed, and go on installing under the feet of the next one.
+uv would otherwise outlive a Blender that is killed, and go on installing under the feet of the next
+one.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""`material.stablematerials`: live controls. They store nothing of their own, so the nodes stay the only truth."""
+"""`material.stablematerials`: live controls.
+
+They store nothing of their own, so the nodes stay the only truth.
+"""
 
 from typing import Any
 
@@ -8,7 +11,8 @@ from bpy.props import BoolProperty, FloatProperty, FloatVectorProperty
 from . import nodes
 from .graph import socket
 
-METRES_PER_UNIT = "stablematerials_metres_per_unit"  # Of the coordinates that enter the Mapping node.
+# Of the coordinates that enter the Mapping node.
+METRES_PER_UNIT = "stablematerials_metres_per_unit"
 ASPECT = "stablematerials_aspect"  # Height over width of the maps.
 
 
@@ -26,9 +30,14 @@ def is_intact(material: bpy.types.Material) -> bool:
     if not tree or METRES_PER_UNIT not in material or nodes.MAPPING not in tree.nodes:
         return False
     needed = [nodes.TINT, nodes.ROUGHNESS, nodes.METAL, nodes.RELIEF, nodes.DISPLACEMENT]
-    needed += [] if is_triplanar(material) else [nodes.VARIATION, nodes.TURN_NORMAL, nodes.NORMAL_MAP]
+    needed += (
+        [] if is_triplanar(material) else [nodes.VARIATION, nodes.TURN_NORMAL, nodes.NORMAL_MAP]
+    )
     kinds = {node.type for node in tree.nodes}
-    return all(name in tree.nodes for name in needed) and {"BSDF_PRINCIPLED", "OUTPUT_MATERIAL"} <= kinds
+    return (
+        all(name in tree.nodes for name in needed)
+        and {"BSDF_PRINCIPLED", "OUTPUT_MATERIAL"} <= kinds
+    )
 
 
 def is_triplanar(material: bpy.types.Material) -> bool:
@@ -38,29 +47,37 @@ def is_triplanar(material: bpy.types.Material) -> bool:
 
 def _placement(controls: Any) -> tuple[float, float]:
     """The tile's width in metres, and its rotation."""
-    mapping, metres = _node(controls, nodes.MAPPING), controls.id_data[METRES_PER_UNIT]
-    scale, angle = mapping.inputs["Scale"].default_value[0], mapping.inputs["Rotation"].default_value[2]
+    mapping = _node(controls, nodes.MAPPING)
+    metres = controls.id_data[METRES_PER_UNIT]
+    scale = mapping.inputs["Scale"].default_value[0]
+    angle = mapping.inputs["Rotation"].default_value[2]
     if getattr(mapping, "vector_type", "TEXTURE") == "TEXTURE":
         return metres * scale, angle
     return metres / (scale or 1), 0 - angle
 
 
 def place(controls: Any, size: float, angle: float) -> None:
-    material, mapping = controls.id_data, _node(controls, nodes.MAPPING)
+    material = controls.id_data
+    mapping = _node(controls, nodes.MAPPING)
     width = size / material[METRES_PER_UNIT]
-    scale, rotation = (width, width * material[ASPECT], 1), angle
+    scale = (width, width * material[ASPECT], 1)
+    rotation = angle
     if not is_triplanar(material):
         _node(controls, nodes.TURN_NORMAL).inputs["Angle"].default_value = angle
         # USD exports only the Point type, but that type would shear an oblong tile as it turns.
         mapping.vector_type = "TEXTURE" if angle and material[ASPECT] != 1 else "POINT"
         if mapping.vector_type == "POINT":
-            scale, rotation = (1 / scale[0], 1 / scale[1], 1), -angle
-    mapping.inputs["Scale"].default_value, mapping.inputs["Rotation"].default_value = scale, (0, 0, rotation)
+            scale = (1 / scale[0], 1 / scale[1], 1)
+            rotation = -angle
+    mapping.inputs["Scale"].default_value = scale
+    mapping.inputs["Rotation"].default_value = (0, 0, rotation)
 
 
 def _socket_control(node: str, name: str | int, in_triplanar: bool = False) -> dict[str, Any]:
     def find(controls: Any) -> Any:
-        inputs = _node(controls, nodes.MAPPING if in_triplanar and is_triplanar(controls.id_data) else node).inputs
+        inputs = _node(
+            controls, nodes.MAPPING if in_triplanar and is_triplanar(controls.id_data) else node
+        ).inputs
         return inputs[name] if isinstance(name, int) else socket(inputs, name)
 
     return {
@@ -91,16 +108,25 @@ def _metres_per_blender_unit() -> float:
 
 
 def _displacement(controls: Any) -> float:
-    return _node(controls, nodes.DISPLACEMENT).inputs["Scale"].default_value * _metres_per_blender_unit()
+    return (
+        _node(controls, nodes.DISPLACEMENT).inputs["Scale"].default_value
+        * _metres_per_blender_unit()
+    )
 
 
 def _displace(controls: Any, depth: float) -> None:
     node = _node(controls, nodes.DISPLACEMENT)
     node.inputs["Scale"].default_value = depth / _metres_per_blender_unit()
-    _connect(controls, node.outputs[0], _of_type(controls, "OUTPUT_MATERIAL").inputs["Displacement"], depth > 0)
+    _connect(
+        controls,
+        node.outputs[0],
+        _of_type(controls, "OUTPUT_MATERIAL").inputs["Displacement"],
+        depth > 0,
+    )
     socket(_node(controls, nodes.RELIEF).inputs, "Factor").default_value = float(depth > 0)
     controls.id_data.displacement_method = "BOTH" if depth > 0 else "BUMP"
-    controls.id_data.max_vertex_displacement = node.inputs["Scale"].default_value  # EEVEE culls beyond this.
+    # EEVEE culls beyond this.
+    controls.id_data.max_vertex_displacement = node.inputs["Scale"].default_value
 
 
 class Controls(bpy.types.PropertyGroup):
@@ -133,7 +159,9 @@ class Controls(bpy.types.PropertyGroup):
         ),
         "override_metal": BoolProperty(
             name="Override Metal",
-            description="Use one metallic value instead of the map, which the model sometimes gets wrong",
+            description=(
+                "Use one metallic value instead of the map, which the model sometimes gets wrong"
+            ),
             options=set(),
             get=lambda self: not _metal(self).is_linked,
             set=_override_metal,
@@ -153,13 +181,19 @@ class Controls(bpy.types.PropertyGroup):
         ),
         "break_repetition": FloatProperty(
             name="Break Repetition",
-            description="Shift the texture in irregular patches, which hides the grid on large natural surfaces",
+            description=(
+                "Shift the texture in irregular patches, "
+                "which hides the grid on large natural surfaces"
+            ),
             **{"subtype": "FACTOR", "min": 0, "max": 1},
             **_socket_control(nodes.VARIATION, "Break Repetition", in_triplanar=True),
         ),
         "displacement": FloatProperty(
             name="Displacement (m)",
-            description="Move the surface by the height map, in place of the normal map. It needs a dense mesh",
+            description=(
+                "Move the surface by the height map, "
+                "in place of the normal map. It needs a dense mesh"
+            ),
             **{"min": 0, "soft_max": 0.5, "step": 0.5, "precision": 3, "options": set()},
             get=_displacement,
             set=_displace,

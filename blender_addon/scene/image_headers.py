@@ -1,16 +1,24 @@
-"""Which image files only Blender can decode. The worker does the rest, since it heeds EXIF and colour profiles."""
+"""Which image files only Blender can decode.
+
+The worker does the rest, since it heeds EXIF and colour profiles.
+"""
 
 import re
 import struct
 from contextlib import suppress
 from typing import IO
 
-from ..protocol import check_image_size
+from ..core.image_limits import check_image_size
 
 OPEN_EXR = b"v/1\x01"
-DPX, CINEON, SGI = (b"SDPX", b"XPDS"), (b"\x80\x2a\x5f\xd7", b"\xd7\x5f\x2a\x80"), b"\x01\xda"
+DPX = (b"SDPX", b"XPDS")
+CINEON = (b"\x80\x2a\x5f\xd7", b"\xd7\x5f\x2a\x80")
+SGI = b"\x01\xda"
 TIFF_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
-BITS_PER_SAMPLE, SAMPLES_PER_PIXEL, SAMPLE_FORMAT, FLOATING_POINT = 258, 277, 339, 3
+BITS_PER_SAMPLE = 258
+SAMPLES_PER_PIXEL = 277
+SAMPLE_FORMAT = 339
+FLOATING_POINT = 3
 
 
 def needs_blender(name: object, file: IO[bytes]) -> bool:
@@ -19,7 +27,9 @@ def needs_blender(name: object, file: IO[bytes]) -> bool:
     An EXR with too many pixels is refused here, as Blender would decode it before telling its size.
     """
     start = file.read(2**16)
-    if start.startswith(OPEN_EXR) and (window := re.search(rb"dataWindow\0box2i\0.{4}(.{16})", start, re.DOTALL)):
+    if start.startswith(OPEN_EXR) and (
+        window := re.search(rb"dataWindow\0box2i\0.{4}(.{16})", start, re.DOTALL)
+    ):
         left, top, right, bottom = struct.unpack("<4i", window[1])
         check_image_size(name, right - left + 1, bottom - top + 1)
     if order := TIFF_ORDERS.get(start[:4]):
@@ -27,7 +37,11 @@ def needs_blender(name: object, file: IO[bytes]) -> bool:
             tags = _tiff_tags(file, order)
             layout = tags.get(SAMPLES_PER_PIXEL, 1), tags.get(BITS_PER_SAMPLE)
             # Pillow lacks 16-bit grey with alpha, and has floats only as 32-bit grey.
-            return layout != (1, 32) if tags.get(SAMPLE_FORMAT) == FLOATING_POINT else layout == (2, 16)
+            return (
+                layout != (1, 32)
+                if tags.get(SAMPLE_FORMAT) == FLOATING_POINT
+                else layout == (2, 16)
+            )
     return start.startswith((OPEN_EXR, *DPX, *CINEON, SGI))
 
 
@@ -38,7 +52,8 @@ def _tiff_tags(file: IO[bytes], order: str) -> dict[int, int]:
         file.seek(offset)
         return struct.unpack(order + layout, file.read(struct.calcsize(order + layout)))
 
-    tags, (directory,) = {}, read("I", 4)
+    tags = {}
+    (directory,) = read("I", 4)
     for entry in range(directory + 2, directory + 2 + 12 * read("H", directory)[0], 12):
         tag, kind, count, elsewhere = read("HHII", entry)
         if kind == 3:

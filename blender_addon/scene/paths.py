@@ -5,7 +5,7 @@ from pathlib import Path
 
 import bpy
 
-from .. import home
+from ..core import home
 
 
 def absolute(path: str | PathLike[str]) -> Path:

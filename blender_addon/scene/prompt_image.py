@@ -10,38 +10,54 @@ import bpy
 import numpy as np
 from mathutils import Color
 
-from ..names import slug
-from ..protocol import BadInput, check_image_bytes, check_image_size
+from ..core.errors import BadInput
+from ..core.image_limits import check_image_bytes, check_image_size
+from ..core.names import slug
 from .image_headers import needs_blender
 from .paths import absolute
 
 NO_TRANSPARENCY = ("NONE", "CHANNEL_PACKED")
 STRIP_ROWS = 16
 _LIGHT = np.linspace(0, 1, 2**16)
-SRGB_LEVELS = np.uint8(np.where(_LIGHT <= 0.0031308, 12.92 * _LIGHT, 1.055 * _LIGHT ** (1 / 2.4) - 0.055) * 255 + 0.5)
+SRGB_LEVELS = np.uint8(
+    np.where(_LIGHT <= 0.0031308, 12.92 * _LIGHT, 1.055 * _LIGHT ** (1 / 2.4) - 0.055) * 255 + 0.5
+)
 
 
 def default_image(context: Any) -> bpy.types.Image | None:
     """The selected Image Texture node's image, or else the one in an Image Editor."""
     material = context.object.active_material if context.object else None
-    tree = getattr(context.space_data, "edit_tree", None) or (material.node_tree if material else None)
+    tree = getattr(context.space_data, "edit_tree", None) or (
+        material.node_tree if material else None
+    )
     node = tree.nodes.active if tree else None
     if node and node.select and getattr(node, "image", None):
         return node.image
     areas = (area for window in context.window_manager.windows for area in window.screen.areas)
     return next(
-        (area.spaces.active.image for area in areas if area.type == "IMAGE_EDITOR" and area.spaces.active.image), None
+        (
+            area.spaces.active.image
+            for area in areas
+            if area.type == "IMAGE_EDITOR" and area.spaces.active.image
+        ),
+        None,
     )
 
 
 def image_file(source: bpy.types.Image | str | Path, scratch: Path) -> Path:
-    """`source` is a datablock, a file's path or a datablock's name. A datablock is copied as it is now."""
+    """`source` is a datablock, a file's path or a datablock's name.
+
+    A datablock is copied as it is now.
+    """
     if isinstance(source, bpy.types.Image):
         return _export(source, scratch)
     if named := next((image for image in bpy.data.images if image.name == source), None):
         return _export(named, scratch)
     if not os.path.isfile(path := absolute(source)):  # noqa: PTH113 (pathlib's raises on a long name)
-        raise BadInput(f"There is no image named {source}, and no file at {path}.", "Check the name or the path.")
+        raise BadInput(
+            f"There is no image named {source}, and no file at {path}.",
+            "Check the name or the path.",
+        )
     with _opened(path) as file:
         if not needs_blender(path, file):
             return path
@@ -71,7 +87,9 @@ def _opened(path: Path) -> IO[bytes]:
         check_image_bytes(path, path.stat().st_size)
         return path.open("rb")
     except OSError as error:
-        raise BadInput(f"The image {path} cannot be read ({error.strerror}).", "Check its permissions.") from error
+        raise BadInput(
+            f"The image {path} cannot be read ({error.strerror}).", "Check its permissions."
+        ) from error
 
 
 def _saved_bytes(image: bpy.types.Image) -> bytes | None:
@@ -90,14 +108,24 @@ def _is_reinterpreted(image: bpy.types.Image) -> bool:
     """Whether settings in Blender make it another picture than its file is."""
     space = image.colorspace_settings
     # The names come first, since asking for `is_float` decodes the image.
-    return image.alpha_mode in NO_TRANSPARENCY or (space.name not in ("", "sRGB") and image.is_float)
+    return image.alpha_mode in NO_TRANSPARENCY or (
+        space.name not in ("", "sRGB") and image.is_float
+    )
 
 
 def _save_render(image: bpy.types.Image, file: Path) -> Path:
-    """A render has no pixels to read. This gives it as the artist sees it, with the view transform."""
+    """A render has no pixels to read.
+
+    This gives it as the artist sees it, with the view transform.
+    """
     for scene in sorted(bpy.data.scenes, key=lambda scene: scene != bpy.context.scene):
         settings = scene.render.image_settings
-        wanted = {"media_type": "IMAGE", "file_format": "PNG", "color_mode": "RGBA", "color_depth": "8"}
+        wanted = {
+            "media_type": "IMAGE",
+            "file_format": "PNG",
+            "color_mode": "RGBA",
+            "color_depth": "8",
+        }
         before = {name: getattr(settings, name) for name in wanted if hasattr(settings, name)}
         try:
             for name in before:
@@ -120,8 +148,11 @@ def _save_pixels(image: bpy.types.Image, file: Path) -> Path:
     pixels = np.empty((height, width, image.channels), np.float32)
     image.pixels.foreach_get(pixels.ravel())
     has_alpha = image.channels == 4 and image.alpha_mode not in NO_TRANSPARENCY
-    is_light = image.is_float and not image.colorspace_settings.is_data  # Scene-linear, with premultiplied alpha.
-    to_rec709 = np.array([Color(axis).from_scene_linear_to_rec709_linear()[:] for axis in np.eye(3)], np.float32)
+    # Scene-linear, with premultiplied alpha.
+    is_light = image.is_float and not image.colorspace_settings.is_data
+    to_rec709 = np.array(
+        [Color(axis).from_scene_linear_to_rec709_linear()[:] for axis in np.eye(3)], np.float32
+    )
     with file.open("wb") as tga, np.errstate(all="ignore"):  # Uncompressed, bottom row first.
         tga.write(struct.pack("<2xB9xHHBB", 2, width, height, 32, 8))
         for top in range(0, height, STRIP_ROWS):
@@ -129,7 +160,9 @@ def _save_pixels(image: bpy.types.Image, file: Path) -> Path:
             rgb = strip[[0, 1, 2] if image.channels >= 3 else [0, 0, 0]]
             alpha = strip[3] if has_alpha else np.ones_like(strip[0])
             if is_light:
-                light = to_rec709.T @ np.nan_to_num(rgb / np.where(alpha > 0, alpha, 1), False, posinf=1, neginf=0)
+                light = to_rec709.T @ np.nan_to_num(
+                    rgb / np.where(alpha > 0, alpha, 1), False, posinf=1, neginf=0
+                )
                 red, green, blue = SRGB_LEVELS.take(_levels(light, np.uint16))
             else:
                 red, green, blue = _levels(rgb, np.uint8)

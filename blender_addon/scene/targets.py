@@ -12,14 +12,15 @@ import bmesh
 import bpy
 import numpy as np
 
-from ..library import Folder
+from ..core.library import Folder
 from . import materials
 from .controls import METRES_PER_UNIT
 from .uv_size import UvMeasure
 
 Projection = Literal["auto", "uv", "triplanar"]
 SURFACES = ("MESH", "CURVE", "SURFACE", "FONT", "META")
-SLICE_SECONDS, MIN_PER_SLICE = 0.015, 20
+SLICE_SECONDS = 0.015
+MIN_PER_SLICE = 20
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ class Target:
 @dataclass
 class Applied:
     material: bpy.types.Material | None = None  # The first target's. Valid until the next undo.
-    skipped: list[str] = field(default_factory=list)  # A sentence for each object that was left alone.
+    # A sentence for each object that was left alone.
+    skipped: list[str] = field(default_factory=list)
 
 
 def selection(context: Any) -> list[bpy.types.Object]:
-    """The active object first. The view layer is asked, since not every editor's context has a selection."""
+    """The active object first.
+
+    The view layer is asked, since not every editor's context has a selection.
+    """
     objects = context.view_layer.objects
     editing = objects.active is not None and objects.active.mode == "EDIT"
     chosen = [obj for obj in objects if obj.mode == "EDIT"] if editing else list(objects.selected)
@@ -48,20 +53,31 @@ def selection(context: Any) -> list[bpy.types.Object]:
 
 
 def snapshot(objects: Iterable[bpy.types.Object], projection: Projection = "auto") -> list[Target]:
-    surfaces, targets = [obj for obj in objects if obj.type in SURFACES], []
+    surfaces = [obj for obj in objects if obj.type in SURFACES]
+    targets = []
     measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(surfaces))
     for obj in surfaces:
-        faces, vertex_count = None, 0
+        faces = None
+        vertex_count = 0
         if obj.type == "MESH" and obj.mode == "EDIT":
             if not obj.data.total_face_sel:
                 continue
             obj.update_from_editmode()
-            faces, vertex_count = np.empty(len(obj.data.polygons), bool), len(obj.data.vertices)
+            faces = np.empty(len(obj.data.polygons), bool)
+            vertex_count = len(obj.data.vertices)
             obj.data.polygons.foreach_get("select", faces)
         density = None if projection == "triplanar" else measure.metres_per_uv(obj, faces)
         density = density or (1.0 if projection == "uv" else None)
         targets.append(
-            Target(obj.session_uid, obj.name, _slots(obj), obj.active_material_index, density, faces, vertex_count)
+            Target(
+                obj.session_uid,
+                obj.name,
+                _slots(obj),
+                obj.active_material_index,
+                density,
+                faces,
+                vertex_count,
+            )
         )
     return targets
 
@@ -72,9 +88,15 @@ def apply(folder: Folder, targets: list[Target], tile_size: float) -> Applied:
 
 
 def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterator[Applied]:
-    """Yields the outcome so far every few milliseconds. No reference is kept across that, since the user may undo."""
-    applied, waiting, chosen = Applied(), deque(targets), {target.uid for target in targets}
-    owners: dict[tuple[int, int], int] = {}  # By mesh and slot, the material that this call has put there.
+    """Yields the outcome so far every few milliseconds.
+
+    No reference is kept across that, since the user may undo.
+    """
+    applied = Applied()
+    waiting = deque(targets)
+    chosen = {target.uid for target in targets}
+    # By mesh and slot, the material that this call has put there.
+    owners: dict[tuple[int, int], int] = {}
     first = None
     while waiting:
         deadline = time.perf_counter() + SLICE_SECONDS
@@ -90,12 +112,19 @@ def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterato
                 applied.skipped.append(f"{target.name} {obstacle}.")
                 continue
             assert obj is not None
-            exact = bool(obj.override_library)  # An override cannot save a new property, such as our UV factor.
+            # An override cannot save a new property, such as our UV factor.
+            exact = bool(obj.override_library)
             if (kind := (target.metres_per_uv is None, exact and target.metres_per_uv)) not in made:
-                made[kind] = materials.obtain(folder, target.metres_per_uv, tile_size, exact, [obj.active_material])
-            material, slot = made[kind], _slot_now(obj, target) or 0
+                made[kind] = materials.obtain(
+                    folder, target.metres_per_uv, tile_size, exact, [obj.active_material]
+                )
+            material = made[kind]
+            slot = _slot_now(obj, target) or 0
             if target.faces is None:
-                taken = owners.setdefault((obj.data.session_uid, slot), material.session_uid) != material.session_uid
+                taken = (
+                    owners.setdefault((obj.data.session_uid, slot), material.session_uid)
+                    != material.session_uid
+                )
                 _fill_slot(obj, slot, material, keep_data=taken or obj.data in shared)
             else:
                 _paint_faces(obj, np.flatnonzero(target.faces), material)
@@ -103,7 +132,9 @@ def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterato
             first = first or material.session_uid
         if waiting:
             yield applied
-    applied.material = next((material for material in bpy.data.materials if material.session_uid == first), None)
+    applied.material = next(
+        (material for material in bpy.data.materials if material.session_uid == first), None
+    )
     yield applied
 
 
@@ -112,8 +143,12 @@ def _slots(obj: bpy.types.Object) -> list[int | None]:
 
 
 def _slot_now(obj: bpy.types.Object, target: Target) -> int | None:
-    """Where the slot that was active is now, though others have been added, removed or moved. None if it has gone."""
-    slots, index = _slots(obj), target.active_slot
+    """Where the slot that was active is now, though others have been added, removed or moved.
+
+    None if it has gone.
+    """
+    slots = _slots(obj)
+    index = target.active_slot
     held = target.slots[index] if index < len(target.slots) else None
     if index < len(slots) and slots[index] == held:
         return index
@@ -121,7 +156,8 @@ def _slot_now(obj: bpy.types.Object, target: Target) -> int | None:
         return slots.index(held)
     if not slots:
         return 0
-    return min(index, len(slots) - 1) if len(slots) == max(1, len(target.slots)) else None  # An earlier job filled it.
+    # An earlier job filled it.
+    return min(index, len(slots) - 1) if len(slots) == max(1, len(target.slots)) else None
 
 
 def _obstacle(obj: bpy.types.Object | None, target: Target) -> str | None:
@@ -135,13 +171,19 @@ def _obstacle(obj: bpy.types.Object | None, target: Target) -> str | None:
         return "has other material slots now: choose one and click the thumbnail"
     if target.faces is not None:
         mesh = bmesh.from_edit_mesh(obj.data) if obj.data.is_editmode else None
-        counts = (len(mesh.faces), len(mesh.verts)) if mesh else (len(obj.data.polygons), len(obj.data.vertices))
+        counts = (
+            (len(mesh.faces), len(mesh.verts))
+            if mesh
+            else (len(obj.data.polygons), len(obj.data.vertices))
+        )
         if counts != (len(target.faces), target.vertex_count):
             return "has other faces now: select them again and click the thumbnail"
     return None
 
 
-def _fill_slot(obj: bpy.types.Object, index: int, material: bpy.types.Material, keep_data: bool) -> None:
+def _fill_slot(
+    obj: bpy.types.Object, index: int, material: bpy.types.Material, keep_data: bool
+) -> None:
     """`keep_data` is for a mesh that other objects show too."""
     if not obj.material_slots:
         if not _is_editable(obj.data):  # A slot cannot be added to a library's mesh.
@@ -158,10 +200,14 @@ def _is_editable(data: bpy.types.ID) -> bool:
 
 
 def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.Material) -> None:
-    """Never replaces a slot's material: undo in Edit Mode restores which slot a face uses, but not the slots."""
-    mesh, held = obj.data, [slot.material for slot in obj.material_slots]
+    """Never replaces a slot's material: undo in Edit Mode restores which slot a face uses, but not
+    the slots.
+    """
+    mesh = obj.data
+    held = [slot.material for slot in obj.material_slots]
     if material not in held:
-        for added in [material] if held else [None, material]:  # The other faces use slot 0, and stay bare.
+        # The other faces use slot 0, and stay bare.
+        for added in [material] if held else [None, material]:
             mesh.materials.append(added)
             held.append(added)
     obj.active_material_index = index = held.index(material)
@@ -180,13 +226,21 @@ def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.M
         mesh.update()
 
 
-def _match_tile_size(obj: bpy.types.Object, material: bpy.types.Material, metres_per_uv: float | None) -> None:
-    """One material serves objects whose UVs differ in size, through a factor on each object that needs one."""
+def _match_tile_size(
+    obj: bpy.types.Object, material: bpy.types.Material, metres_per_uv: float | None
+) -> None:
+    """One material serves objects whose UVs differ in size, through a factor on each object that
+    needs one.
+    """
     name = material.get(materials.UV_FACTOR)
-    needed = {slot.material.get(materials.UV_FACTOR) for slot in obj.material_slots if slot.material} - {name}
+    needed = {
+        slot.material.get(materials.UV_FACTOR) for slot in obj.material_slots if slot.material
+    } - {name}
     for key in list(obj.keys()):
         if key.startswith(materials.UV_FACTOR_PREFIX) and key not in needed:
             del obj[key]
-    if metres_per_uv and not math.isclose(factor := metres_per_uv / material[METRES_PER_UNIT], 1, rel_tol=0.01):
+    if metres_per_uv and not math.isclose(
+        factor := metres_per_uv / material[METRES_PER_UNIT], 1, rel_tol=0.01
+    ):
         obj[name] = factor
     obj.update_tag()

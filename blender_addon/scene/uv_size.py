@@ -7,7 +7,10 @@ import bpy
 import numpy as np
 from mathutils import Matrix
 
-MOST_FACES, FEWEST_FACES, TOTAL_FACES = 200, 12, 10_000  # Per object, and over all objects.
+# Per object, and over all objects.
+MOST_FACES = 200
+FEWEST_FACES = 12
+TOTAL_FACES = 10_000
 
 
 class UvMeasure:
@@ -16,7 +19,10 @@ class UvMeasure:
         self.sample_size = max(FEWEST_FACES, min(MOST_FACES, TOTAL_FACES // max(1, object_count)))
 
     def metres_per_uv(self, obj: bpy.types.Object, faces: np.ndarray | None = None) -> float | None:
-        """Over the faces that the mask `faces` marks, or else the object as rendered. None without usable UVs."""
+        """Over the faces that the mask `faces` marks, or else the object as rendered.
+
+        None without usable UVs.
+        """
         if obj.type != "MESH":
             return None
         source = obj.evaluated_get(self.depsgraph) if faces is None else obj
@@ -26,10 +32,16 @@ class UvMeasure:
             among = np.arange(len(mesh.polygons)) if faces is None else np.flatnonzero(faces)
             if len(among) > self.sample_size:
                 among = np.random.default_rng(0).choice(among, self.sample_size, replace=False)
-            area, uv_area = _areas(mesh, layer, among.tolist(), self._to_world(obj)) if layer else (0, 0)
+            area, uv_area = (
+                _areas(mesh, layer, among.tolist(), self._to_world(obj)) if layer else (0, 0)
+            )
         finally:
             source.to_mesh_clear()
-        return math.sqrt(area / uv_area) * bpy.context.scene.unit_settings.scale_length if area and uv_area else None
+        return (
+            math.sqrt(area / uv_area) * bpy.context.scene.unit_settings.scale_length
+            if area and uv_area
+            else None
+        )
 
     def _to_world(self, obj: bpy.types.Object) -> Matrix:
         if (evaluated := obj.evaluated_get(self.depsgraph)).is_evaluated:
@@ -42,7 +54,9 @@ class UvMeasure:
         )
 
 
-def _areas(mesh: bpy.types.Mesh, layer: Any, faces: list[int], to_world: Matrix) -> tuple[float, float]:
+def _areas(
+    mesh: bpy.types.Mesh, layer: Any, faces: list[int], to_world: Matrix
+) -> tuple[float, float]:
     area = uv_area = 0.0
     for face in map(mesh.polygons.__getitem__, faces):
         points = [to_world @ mesh.vertices[index].co for index in face.vertices]

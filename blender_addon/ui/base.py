@@ -5,12 +5,15 @@ from typing import Any
 import bpy
 
 from .. import session
+from ..core.errors import Failure
 from ..jobs import Job, Lane
-from ..protocol import Failure
 
 
 class Action:
-    """Mixin for an operator whose `act` may raise `Failure`. Blender turns the report into a script's RuntimeError."""
+    """Mixin for an operator whose `act` may raise `Failure`.
+
+    Blender turns the report into a script's RuntimeError.
+    """
 
     report: Any
 
@@ -21,7 +24,8 @@ class Action:
         try:
             self.act(context)
         except Failure as failure:
-            session.current().say(str(failure), failed=True)  # The report vanishes as soon as the pointer moves.
+            # The report vanishes as soon as the pointer moves.
+            session.current().say(str(failure), failed=True)
             self.report({"ERROR"}, str(failure))
             return {"CANCELLED"}
         return {"FINISHED"}
@@ -38,14 +42,21 @@ def start(lane: Lane, job: Job) -> None:
 class Arrived(bpy.types.Operator):
     """A generated material was applied"""
 
-    bl_idname, bl_label, bl_options = "stablematerials.arrived", "Generate Material", {"REGISTER", "UNDO", "INTERNAL"}
+    bl_idname = "stablematerials.arrived"
+    bl_label = "Generate Material"
+    bl_options = {"REGISTER", "UNDO", "INTERNAL"}
 
     def execute(self, context: Any) -> set[str]:
         return {"FINISHED"}
 
 
 def push_undo() -> None:
-    """For changes made from the timer. After a bare undo step, adjusting the previous operator would discard them."""
+    """For changes made from the timer.
+
+    After a bare undo step, adjusting the previous operator would discard them.
+    """
     if not bpy.app.background:
-        with bpy.context.temp_override(window=bpy.context.window or bpy.context.window_manager.windows[0]):
+        with bpy.context.temp_override(
+            window=bpy.context.window or bpy.context.window_manager.windows[0]
+        ):
             bpy.ops.stablematerials.arrived("EXEC_DEFAULT", True)

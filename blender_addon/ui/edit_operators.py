@@ -6,8 +6,8 @@ import bpy
 from bpy.props import EnumProperty, StringProperty
 
 from .. import api, session
+from ..core.errors import BadInput
 from ..making import export_job
-from ..protocol import BadInput
 from .base import Action, start
 from .operators import FORGOTTEN, active_material, make
 from .settings import SIZES, request_options
@@ -26,15 +26,32 @@ class OnSource(Action):
         settings = context.scene.stablematerials
         panel = request_options(settings)
         shared = {name: panel[name] for name in ("count", "seed", "steps", "guidance")}
-        options = {**shared, "text": settings.edit_prompt, "edit": kind, "source": source(context), **options}
-        make(context, options, api.inherited_tile_size(options["source"], settings.tile_size), settings.projection)
+        options = {
+            **shared,
+            "text": settings.edit_prompt,
+            "edit": kind,
+            "source": source(context),
+            **options,
+        }
+        make(
+            context,
+            options,
+            api.inherited_tile_size(options["source"], settings.tile_size),
+            settings.projection,
+        )
 
 
 class Vary(OnSource, bpy.types.Operator):
-    """Make variations, steered by the edit prompt if there is one. The original stays in the history"""
+    """Make variations, steered by the edit prompt if there is one.
 
-    bl_idname, bl_label = "stablematerials.vary", "Vary"
-    __annotations__ = {"strength": EnumProperty(name="Strength", items=[("near", "Near", ""), ("far", "Far", "")])}
+    The original stays in the history
+    """
+
+    bl_idname = "stablematerials.vary"
+    bl_label = "Vary"
+    __annotations__ = {
+        "strength": EnumProperty(name="Strength", items=[("near", "Near", ""), ("far", "Far", "")])
+    }
 
     def act(self, context: Any) -> None:
         self.edit(context, "vary", strength=self.strength)
@@ -43,12 +60,14 @@ class Vary(OnSource, bpy.types.Operator):
 class Repaint(OnSource, bpy.types.Operator):
     """Make the material anew from the edit prompt, where the mask is white"""
 
-    bl_idname, bl_label = "stablematerials.repaint", "Repaint"
+    bl_idname = "stablematerials.repaint"
+    bl_label = "Repaint"
 
     def act(self, context: Any) -> None:
         if not (mask := context.scene.stablematerials.mask):
             raise BadInput(
-                "No mask is chosen.", "Open or paint an image that is white where the material should change."
+                "No mask is chosen.",
+                "Open or paint an image that is white where the material should change.",
             )
         self.edit(context, "repaint", mask=mask)
 
@@ -56,7 +75,8 @@ class Repaint(OnSource, bpy.types.Operator):
 class Refine(OnSource, bpy.types.Operator):
     """Make a larger version with new detail"""
 
-    bl_idname, bl_label = "stablematerials.refine", "Refine to Size"
+    bl_idname = "stablematerials.refine"
+    bl_label = "Refine to Size"
     __annotations__ = {"size": EnumProperty(name="Size", items=SIZES[2:])}
 
     def act(self, context: Any) -> None:
@@ -64,9 +84,13 @@ class Refine(OnSource, bpy.types.Operator):
 
 
 class Export(OnSource, bpy.types.Operator):
-    """Write the maps into a new folder, packed for a game engine. Tweaks on the nodes are not included"""
+    """Write the maps into a new folder, packed for a game engine.
 
-    bl_idname, bl_label = "stablematerials.export", "Export Maps"
+    Tweaks on the nodes are not included
+    """
+
+    bl_idname = "stablematerials.export"
+    bl_label = "Export Maps"
     __annotations__ = {
         "directory": StringProperty(subtype="DIR_PATH", options={"HIDDEN", *FORGOTTEN}),
         "preset": EnumProperty(
@@ -79,7 +103,9 @@ class Export(OnSource, bpy.types.Operator):
                 ("godot", "Godot", ""),
             ],
         ),
-        "format": EnumProperty(name="Format", items=[("png", "PNG", ""), ("jpeg", "JPEG", ""), ("webp", "WebP", "")]),
+        "format": EnumProperty(
+            name="Format", items=[("png", "PNG", ""), ("jpeg", "JPEG", ""), ("webp", "WebP", "")]
+        ),
     }
 
     def invoke(self, context: Any, event: Any) -> set[str]:
@@ -87,7 +113,10 @@ class Export(OnSource, bpy.types.Operator):
         return {"RUNNING_MODAL"}
 
     def act(self, context: Any) -> None:
-        start(session.current().making, export_job(source(context), self.preset, self.format, self.directory or "."))
+        start(
+            session.current().making,
+            export_job(source(context), self.preset, self.format, self.directory or "."),
+        )
 
 
 CLASSES = (Vary, Repaint, Refine, Export)

@@ -18,7 +18,8 @@ class Maintenance(Action):
 class SetUp(Maintenance, bpy.types.Operator):
     """Install what StableMaterials needs into a folder of its own. Blender itself is not changed"""
 
-    bl_idname, bl_label = "stablematerials.setup", "Set Up"
+    bl_idname = "stablematerials.setup"
+    bl_label = "Set Up"
 
     def act(self, context: Any) -> None:
         start(session.current().setup, maintenance.install_job())
@@ -27,11 +28,14 @@ class SetUp(Maintenance, bpy.types.Operator):
 class Repair(Maintenance, bpy.types.Operator):
     """Delete the engine and install it afresh. Models and materials stay"""
 
-    bl_idname, bl_label = "stablematerials.repair", "Repair"
+    bl_idname = "stablematerials.repair"
+    bl_label = "Repair"
 
     def invoke(self, context: Any, event: Any) -> set[str]:
         message = "This installs the engine again. Models and materials stay."
-        return context.window_manager.invoke_confirm(self, event, message=message, confirm_text="Repair")
+        return context.window_manager.invoke_confirm(
+            self, event, message=message, confirm_text="Repair"
+        )
 
     def act(self, context: Any) -> None:
         start(session.current().setup, maintenance.install_job(repair=True))
@@ -40,20 +44,29 @@ class Repair(Maintenance, bpy.types.Operator):
 class Remove(Maintenance, bpy.types.Operator):
     """Delete the engine to free disk space. Your materials stay"""
 
-    bl_idname, bl_label = "stablematerials.remove", "Remove"
-    __annotations__ = {"model": BoolProperty(name="Also delete the published model", options={"SKIP_SAVE"})}
+    bl_idname = "stablematerials.remove"
+    bl_label = "Remove"
+    __annotations__ = {
+        "model": BoolProperty(name="Also delete the published model", options={"SKIP_SAVE"})
+    }
 
     def invoke(self, context: Any, event: Any) -> set[str]:
-        return context.window_manager.invoke_props_dialog(self, title="Remove the Engine?", confirm_text="Remove")
+        return context.window_manager.invoke_props_dialog(
+            self, title="Remove the Engine?", confirm_text="Remove"
+        )
 
     def act(self, context: Any) -> None:
         start(session.current().setup, maintenance.remove_job(self.model))
 
 
 class Download(Maintenance, bpy.types.Operator):
-    """Fetch the published model from Hugging Face. An interrupted download continues, and a damaged one is repaired"""
+    """Fetch the published model from Hugging Face.
 
-    bl_idname, bl_label = "stablematerials.download", "Download Model"
+    An interrupted download continues, and a damaged one is repaired
+    """
+
+    bl_idname = "stablematerials.download"
+    bl_label = "Download Model"
 
     def act(self, context: Any) -> None:
         start(session.current().setup, maintenance.download_job())

@@ -8,9 +8,11 @@ import bpy
 from bpy.props import EnumProperty, IntProperty, StringProperty
 
 from .. import api, session
-from ..library import Folder
+from ..core.errors import BadInput
+from ..core.library import Folder
+from ..core.messages import STARTER_NOTE, Material
+from ..core.request import STEP_PRESETS
 from ..making import generation_job, regeneration_job
-from ..protocol import STARTER_NOTE, STEP_PRESETS, BadInput, Material
 from ..scene import materials, targets
 from ..scene.displacement import displace
 from .base import Action, Arrived, push_undo, start
@@ -34,21 +36,29 @@ def _note_arrival(material: Material, *problems: str) -> None:
         current.say(" ".join(notes))
 
 
-def make(context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection) -> None:
+def make(
+    context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection
+) -> None:
     if bpy.app.background:
         api.generate(options.pop("text"), tile_size=tile_size, projection=projection, **options)
     else:
         queue_generation(context, options, tile_size, projection)
 
 
-def queue_generation(context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection) -> None:
-    current, candidates = session.current(), list[Path]()
+def queue_generation(
+    context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection
+) -> None:
+    current = session.current()
+    candidates = list[Path]()
     chosen = targets.snapshot(targets.selection(context), projection)
 
     def receive(material: Material) -> Iterator[object]:
         candidates.append(material.folder)
-        current.candidates, problems = candidates, [] if chosen else [NOTHING_SELECTED]
-        if len(candidates) == 1 and {target.uid for target in chosen} & {obj.session_uid for obj in bpy.data.objects}:
+        current.candidates = candidates
+        problems = [] if chosen else [NOTHING_SELECTED]
+        if len(candidates) == 1 and {target.uid for target in chosen} & {
+            obj.session_uid for obj in bpy.data.objects
+        }:
             triplanar = any(target.metres_per_uv is None for target in chosen)
             yield from materials.preparing(Folder.read(material.folder), triplanar)
         if len(candidates) == 1:
@@ -56,7 +66,9 @@ def queue_generation(context: Any, options: dict[str, Any], tile_size: float, pr
                 if applied.material:
                     push_undo()
                 yield applied
-            problems += applied.skipped[:3] + [KEPT] * bool(applied.skipped and not applied.material)
+            problems += applied.skipped[:3] + [KEPT] * bool(
+                applied.skipped and not applied.material
+            )
         _note_arrival(material, *problems)
 
     current.submit(current.making, generation_job(options, receive))
@@ -65,32 +77,53 @@ def queue_generation(context: Any, options: dict[str, Any], tile_size: float, pr
 class Generate(Action, bpy.types.Operator):
     """Make materials from the prompt, and put the first on what is selected now"""
 
-    bl_idname, bl_label = "stablematerials.generate", "Generate"
+    bl_idname = "stablematerials.generate"
+    bl_label = "Generate"
     __annotations__ = {
         "prompt": StringProperty(name="Prompt", options=FORGOTTEN),
-        "image": StringProperty(name="Image", description="An image's name, or a file's path", options=FORGOTTEN),
+        "image": StringProperty(
+            name="Image", description="An image's name, or a file's path", options=FORGOTTEN
+        ),
         "negative": StringProperty(name="Avoid", options=FORGOTTEN),
-        "seed": IntProperty(name="Seed", description="-1 for a random one", default=-1, options=FORGOTTEN),
+        "seed": IntProperty(
+            name="Seed", description="-1 for a random one", default=-1, options=FORGOTTEN
+        ),
         "size": IntProperty(name="Size", default=512, options=FORGOTTEN),
     }
 
     def act(self, context: Any) -> None:
-        settings, given = context.scene.stablematerials, self.properties.is_property_set
-        arguments = {"negative": self.negative, "seed": None if self.seed == -1 else self.seed, "size": self.size}
+        settings = context.scene.stablematerials
+        given = self.properties.is_property_set
+        arguments = {
+            "negative": self.negative,
+            "seed": None if self.seed == -1 else self.seed,
+            "size": self.size,
+        }
         projection: targets.Projection
-        if given("prompt") or given("image"):  # A script's call does not depend on what the panel happens to hold.
-            options, image, tile_size, projection = {"text": self.prompt, **arguments}, self.image, 1.0, "auto"
+        # A script's call does not depend on what the panel happens to hold.
+        if given("prompt") or given("image"):
+            options = {"text": self.prompt, **arguments}
+            image = self.image
+            tile_size = 1.0
+            projection = "auto"
         else:
-            options = request_options(settings) | {name: value for name, value in arguments.items() if given(name)}
-            image, tile_size, projection = prompt_image(settings, context), settings.tile_size, settings.projection
+            options = request_options(settings) | {
+                name: value for name, value in arguments.items() if given(name)
+            }
+            image = prompt_image(settings, context)
+            tile_size = settings.tile_size
+            projection = settings.projection
         make(context, options | {"image": image}, tile_size, projection)
 
 
 class Cancel(Action, bpy.types.Operator):
     """Stop this job. What it has finished is kept"""
 
-    bl_idname, bl_label = "stablematerials.cancel", "Cancel"
-    __annotations__ = {"job": StringProperty(description="Empty for all jobs", options={"HIDDEN", *FORGOTTEN})}
+    bl_idname = "stablematerials.cancel"
+    bl_label = "Cancel"
+    __annotations__ = {
+        "job": StringProperty(description="Empty for all jobs", options={"HIDDEN", *FORGOTTEN})
+    }
 
     def act(self, context: Any) -> None:
         current = session.current()
@@ -102,7 +135,9 @@ class Cancel(Action, bpy.types.Operator):
 class Apply(Action, bpy.types.Operator):
     """Put this material on the selection"""
 
-    bl_idname, bl_label, bl_options = "stablematerials.apply", "Apply Material", {"UNDO", "INTERNAL"}
+    bl_idname = "stablematerials.apply"
+    bl_label = "Apply Material"
+    bl_options = {"UNDO", "INTERNAL"}
     __annotations__ = {"folder": StringProperty(name="Folder", options=FORGOTTEN)}
 
     @classmethod
@@ -112,7 +147,10 @@ class Apply(Action, bpy.types.Operator):
         except BadInput as error:
             return error.problem
         size = "x".join(map(str, recipe.request.size or ()))
-        return f"{recipe.title[:200]}\nSeed {recipe.request.seed}, {size}, model {recipe.model}.\nClick to apply it"
+        return (
+            f"{recipe.title[:200]}\nSeed {recipe.request.seed}, "
+            f"{size}, model {recipe.model}.\nClick to apply it"
+        )
 
     def act(self, context: Any) -> None:
         settings = context.scene.stablematerials
@@ -133,7 +171,8 @@ class OnMaterial(Action):
 class Regenerate(OnMaterial, bpy.types.Operator):
     """Make this material's maps again from its recipe, at another size. Your tweaks stay"""
 
-    bl_idname, bl_label = "stablematerials.regenerate", "Regenerate at Size"
+    bl_idname = "stablematerials.regenerate"
+    bl_label = "Regenerate at Size"
     __annotations__ = {"size": EnumProperty(name="Size", items=SIZES, default="512")}
 
     def act(self, context: Any) -> None:
@@ -141,19 +180,29 @@ class Regenerate(OnMaterial, bpy.types.Operator):
             push_undo()
             _note_arrival(material)
 
-        start(session.current().making, regeneration_job(active_material(context), int(self.size), done))
+        start(
+            session.current().making,
+            regeneration_job(active_material(context), int(self.size), done),
+        )
 
 
 class ReuseRecipe(OnMaterial, bpy.types.Operator):
     """Fill the panel with this material's prompt and options, to make more like it"""
 
-    bl_idname, bl_label, bl_options = "stablematerials.reuse_recipe", "Reuse Recipe", {"UNDO"}
+    bl_idname = "stablematerials.reuse_recipe"
+    bl_label = "Reuse Recipe"
+    bl_options = {"UNDO"}
 
     def act(self, context: Any) -> None:
-        material, settings = context.object.active_material, context.scene.stablematerials
-        request, image = materials.recipe(material).request, materials.prompt_picture(material)
-        settings.prompt, settings.negative, settings.tile = request.text, request.negative, request.tile or "xy"
-        settings.seed, settings.image_weight = request.seed or 0, request.image_weight
+        material = context.object.active_material
+        settings = context.scene.stablematerials
+        request = materials.recipe(material).request
+        image = materials.prompt_picture(material)
+        settings.prompt = request.text
+        settings.negative = request.negative
+        settings.tile = request.tile or "xy"
+        settings.seed = request.seed or 0
+        settings.image_weight = request.image_weight
         settings.guidance = request.guidance or settings.guidance
         settings.steps = str(request.steps if request.steps in STEP_PRESETS else 0)
         settings.image = image or settings.image
@@ -163,7 +212,9 @@ class ReuseRecipe(OnMaterial, bpy.types.Operator):
 class Displace(OnMaterial, bpy.types.Operator):
     """Turn on true displacement, and subdivide the objects that show this material"""
 
-    bl_idname, bl_label, bl_options = "stablematerials.displace", "Displace and Subdivide", {"UNDO"}
+    bl_idname = "stablematerials.displace"
+    bl_label = "Displace and Subdivide"
+    bl_options = {"UNDO"}
 
     def act(self, context: Any) -> None:
         displace(context.object.active_material)
@@ -172,7 +223,9 @@ class Displace(OnMaterial, bpy.types.Operator):
 class MarkAsset(OnMaterial, bpy.types.Operator):
     """Put this material in the Asset Browser, with a preview and tags"""
 
-    bl_idname, bl_label, bl_options = "stablematerials.mark_asset", "Mark as Asset", {"UNDO"}
+    bl_idname = "stablematerials.mark_asset"
+    bl_label = "Mark as Asset"
+    bl_options = {"UNDO"}
 
     def act(self, context: Any) -> None:
         materials.mark_as_asset(context.object.active_material)

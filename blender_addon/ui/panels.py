@@ -5,11 +5,12 @@ from typing import Any
 
 import bpy
 
-from .. import home, session
+from .. import session
+from ..core import home
+from ..core.errors import BadInput
 from ..engine.environment import State
 from ..engine.hardware import device_name
 from ..maintenance import DOWNLOAD_TITLE
-from ..protocol import BadInput
 from ..scene import controls, materials
 from ..scene.prompt_image import default_image
 from . import widgets
@@ -34,7 +35,9 @@ class Main:
         return getattr(context.space_data, "tree_type", "ShaderNodeTree") == "ShaderNodeTree"
 
     def draw(self, context: Any) -> None:
-        layout, settings, current = self.layout, context.scene.stablematerials, session.current()
+        layout = self.layout
+        settings = context.scene.stablematerials
+        current = session.current()
         state = current.environment.state()
         if state is not State.READY and not current.jobs:
             widgets.set_up(layout.box(), context, state)
@@ -45,16 +48,21 @@ class Main:
         row = layout.split(factor=0.38, align=True)
         row.scale_y = 1.4
         row.prop(settings, "size", text="")
-        row.operator("stablematerials.generate", icon="IMAGE_DATA" if settings.use_image else "MATERIAL")
+        row.operator(
+            "stablematerials.generate", icon="IMAGE_DATA" if settings.use_image else "MATERIAL"
+        )
         widgets.status(layout, context)
         if current.candidates:
             layout.label(text="Click one to apply it:")
             widgets.gallery(layout, context, current.candidates)
         if active_material(context) and context.area.type == "VIEW_3D":
             shading = context.space_data.shading
-            if shading.type in ("SOLID", "WIREFRAME"):  # Otherwise nothing would seem to have happened.
+            # Otherwise nothing would seem to have happened.
+            if shading.type in ("SOLID", "WIREFRAME"):
                 layout.prop_enum(shading, "type", "MATERIAL", text="Show in Viewport")
-        if (home.default_model() if preferences().model == "auto" else preferences().model) == "starter":
+        if (
+            home.default_model() if preferences().model == "auto" else preferences().model
+        ) == "starter":
             box = layout.box()
             box.label(text="Using the small starter model", icon="INFO")
             if home.default_model() == "published":
@@ -79,7 +87,8 @@ class ImagePrompt(Section):
         self.layout.prop(context.scene.stablematerials, "use_image", text="")
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.stablematerials
+        layout = self.layout
+        settings = context.scene.stablematerials
         layout.enabled = settings.use_image
         layout.template_ID(settings, "image", open="image.open")
         if image := settings.image or default_image(context):
@@ -94,13 +103,15 @@ class Options(Section):
     bl_label = "Options"
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.stablematerials
+        layout = self.layout
+        settings = context.scene.stablematerials
         layout.prop(settings, "negative", text="", placeholder="What to avoid")
         layout.prop(settings, "count")
         _optional(layout, settings, "use_seed", "seed")
         _optional(layout, settings, "use_guidance", "guidance")
         layout.prop(settings, "tile_size")
-        layout.use_property_split, layout.use_property_decorate = True, False
+        layout.use_property_split = True
+        layout.use_property_decorate = False
         for name in ("projection", "steps", "tile"):
             layout.prop(settings, name)
 
@@ -113,23 +124,39 @@ class Adjust(Section):
         return active_material(context) is not None
 
     def draw(self, context: Any) -> None:
-        layout, material = self.layout, context.object.active_material
+        layout = self.layout
+        material = context.object.active_material
         try:
             recipe = materials.recipe(material)
-            made = f"Seed {recipe.request.seed}, {max(recipe.request.size or [0])} px, model {recipe.model}"
+            made = (
+                f"Seed {recipe.request.seed}, {max(recipe.request.size or [0])} px, "
+                f"model {recipe.model}"
+            )
             widgets.paragraph(layout, context, f"{recipe.title[:80]}. {made}.")
         except BadInput as error:
             widgets.paragraph(layout, context, str(error), "ERROR")
         if controls.is_intact(material):
-            live, column = material.stablematerials, layout.column(align=True)
-            for name in ("tile_size", "rotation", "roughness", "normal_strength", "break_repetition"):
+            live = material.stablematerials
+            column = layout.column(align=True)
+            for name in (
+                "tile_size",
+                "rotation",
+                "roughness",
+                "normal_strength",
+                "break_repetition",
+            ):
                 column.prop(live, name)
             if live.displacement:
                 column.prop(live, "displacement")
             layout.row().prop(live, "tint")
             _optional(layout, live, "override_metal", "metal")
         else:
-            widgets.paragraph(layout, context, "Its nodes have changed, so adjust it in the Shader Editor.", "INFO")
+            widgets.paragraph(
+                layout,
+                context,
+                "Its nodes have changed, so adjust it in the Shader Editor.",
+                "INFO",
+            )
         column = layout.column(align=True)
         column.operator("stablematerials.displace", icon="MOD_DISPLACE")
         column.operator_menu_enum("stablematerials.regenerate", "size", icon="FILE_REFRESH")
@@ -141,13 +168,21 @@ class Edit(Section):
     bl_label = "Edit and Export"
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.stablematerials
+        layout = self.layout
+        settings = context.scene.stablematerials
         active = active_material(context)
-        layout.prop(settings, "texture_set", text="", placeholder=active.name if active else "Folder of a texture set")
+        layout.prop(
+            settings,
+            "texture_set",
+            text="",
+            placeholder=active.name if active else "Folder of a texture set",
+        )
         layout.prop(settings, "edit_prompt", text="", placeholder="What to change it towards")
         row = layout.row(align=True)
         for strength in ("near", "far"):
-            row.operator("stablematerials.vary", text=f"Vary {strength.title()}").strength = strength
+            row.operator(
+                "stablematerials.vary", text=f"Vary {strength.title()}"
+            ).strength = strength
         layout.label(text="Mask, white where to repaint:")
         column = layout.column(align=True)
         column.template_ID(settings, "mask", new="image.new", open="image.open")
@@ -164,14 +199,18 @@ class History(Section):
         return bool(session.current().history)
 
     def draw(self, context: Any) -> None:
-        layout, settings, history = self.layout, context.scene.stablematerials, session.current().history
+        layout = self.layout
+        settings = context.scene.stablematerials
+        history = session.current().history
         pages = math.ceil(len(history) / HISTORY_PAGE)
         first = (min(settings.history_page, pages) - 1) * HISTORY_PAGE
         widgets.gallery(layout, context, history[first : first + HISTORY_PAGE])
         row = layout.row(align=True)
         if pages > 1:
             row.prop(settings, "history_page", text=f"Page (of {pages})")
-        row.operator("wm.path_open", text="Folder", icon="FILE_FOLDER").filepath = str(home.materials_folder())
+        row.operator("wm.path_open", text="Folder", icon="FILE_FOLDER").filepath = str(
+            home.materials_folder()
+        )
 
 
 def _optional(layout: Any, owner: Any, switch: str, value: str) -> None:
@@ -183,14 +222,18 @@ def _optional(layout: Any, owner: Any, switch: str, value: str) -> None:
 
 
 def draw_preferences(chosen: Any, context: Any) -> None:
-    layout, current = chosen.layout, session.current()
-    environment, state, box = current.environment, current.environment.state(), layout.box()
+    layout = chosen.layout
+    current = session.current()
+    environment = current.environment
+    state = current.environment.state()
+    box = layout.box()
     if environment.is_external:
         box.label(text="The engine is the one that STABLEMATERIALS_PYTHON names.", icon="INFO")
     elif state is State.READY:
         device = device_name(environment.record()["device"])
         box.label(
-            text=f"Ready, on the {device}. Press N in the 3D Viewport and open StableMaterials.", icon="CHECKMARK"
+            text=f"Ready, on the {device}. Press N in the 3D Viewport and open StableMaterials.",
+            icon="CHECKMARK",
         )
     elif not current.jobs:
         widgets.set_up(box, context, state)
@@ -204,10 +247,18 @@ def draw_preferences(chosen: Any, context: Any) -> None:
     if is_usable() and home.default_model() == "published":
         row.operator("stablematerials.download", text="Check Model", icon="IMPORT")
     if home.data_folder().exists():
-        row.operator("wm.path_open", text="Data Folder", icon="FILE_FOLDER").filepath = str(home.data_folder())
+        row.operator("wm.path_open", text="Data Folder", icon="FILE_FOLDER").filepath = str(
+            home.data_folder()
+        )
     column = layout.column()
     column.use_property_split = True
-    for name in ("model", *["model_folder"] * (chosen.model == "folder"), "device", "precision", "torch_build"):
+    for name in (
+        "model",
+        *["model_folder"] * (chosen.model == "folder"),
+        "device",
+        "precision",
+        "torch_build",
+    ):
         column.prop(chosen, name)
     column.prop(chosen, "idle_minutes", text="Unload After (min)")
 
@@ -215,12 +266,17 @@ def draw_preferences(chosen: Any, context: Any) -> None:
 def _panels(space: str) -> list[type]:
     def panel(mixin: type, **more: str) -> type:
         where = {"bl_space_type": space, "bl_region_type": "UI", "bl_category": "StableMaterials"}
-        return type(f"STABLEMATERIALS_PT_{space}_{mixin.__name__}", (mixin, bpy.types.Panel), where | more)
+        return type(
+            f"STABLEMATERIALS_PT_{space}_{mixin.__name__}", (mixin, bpy.types.Panel), where | more
+        )
 
     main = panel(Main)
     return [
         main,
-        *(panel(section, bl_parent_id=main.__name__) for section in (ImagePrompt, Options, Adjust, Edit, History)),
+        *(
+            panel(section, bl_parent_id=main.__name__)
+            for section in (ImagePrompt, Options, Adjust, Edit, History)
+        ),
     ]
 
 

@@ -1,4 +1,7 @@
-"""Choices that belong to this machine. They are kept out of .blend files, which may come from anyone."""
+"""Choices that belong to this machine.
+
+They are kept out of .blend files, which may come from anyone.
+"""
 
 from types import SimpleNamespace
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
-from ..protocol import BadInput
+from ..core.errors import BadInput
 
 ADDON = __name__.removesuffix(".ui.preferences")
 
@@ -17,9 +20,17 @@ class Preferences(bpy.types.AddonPreferences):
         "model": EnumProperty(
             name="Model",
             items=[
-                ("auto", "Best Available", "The published model once it is downloaded, and until then the starter"),
+                (
+                    "auto",
+                    "Best Available",
+                    "The published model once it is downloaded, and until then the starter",
+                ),
                 ("published", "Published", "The full StableMaterials model"),
-                ("starter", "Starter", "The small model that comes with the add-on: quick, but modest"),
+                (
+                    "starter",
+                    "Starter",
+                    "The small model that comes with the add-on: quick, but modest",
+                ),
                 ("folder", "Folder", "A model of your own, in the published layout"),
             ],
         ),
@@ -55,7 +66,8 @@ class Preferences(bpy.types.AddonPreferences):
     }
 
     def draw(self, context: Any) -> None:
-        from .panels import draw_preferences  # The panels read the preferences, so they cannot be imported first.
+        # The panels read the preferences, so they cannot be imported first.
+        from .panels import draw_preferences
 
         draw_preferences(self, context)
 
@@ -65,7 +77,10 @@ def preferences() -> Any:
         return entry.preferences
     # `blender --addons` enables an add-on without giving it any.
     return SimpleNamespace(
-        **{name: Preferences.bl_rna.properties[name].default for name in Preferences.__annotations__}
+        **{
+            name: Preferences.bl_rna.properties[name].default
+            for name in Preferences.__annotations__
+        }
     )
 
 

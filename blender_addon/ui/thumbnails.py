@@ -5,14 +5,17 @@ from typing import Any
 
 import bpy.utils.previews
 
-from ..library import PREVIEW, extra
+from ..core.library import PREVIEW, extra
 
 _collections: list[Any] = []
 
 
 def icon(folder: Path) -> int:
-    icons, key = _collections[0], str(folder)
-    return (icons[key] if key in icons else icons.load(key, str(extra(folder, PREVIEW) or ""), "IMAGE")).icon_id
+    icons = _collections[0]
+    key = str(folder)
+    return (
+        icons[key] if key in icons else icons.load(key, str(extra(folder, PREVIEW) or ""), "IMAGE")
+    ).icon_id
 
 
 def register() -> None:

@@ -6,13 +6,17 @@ from typing import Any
 
 import bpy
 
-from .. import home, maintenance, session
+from .. import maintenance, session
+from ..core import home
 from ..engine.environment import State
 from ..scene.materials import FOLDER_NAME
 from . import thumbnails
 
 SET_UP = {
-    State.MISSING: ("Set Up", "StableMaterials runs on your own machine. Set-up fetches its engine once, about 3 GB."),
+    State.MISSING: (
+        "Set Up",
+        "StableMaterials runs on your own machine. Set-up fetches its engine once, about 3 GB.",
+    ),
     State.UNFINISHED: ("Resume Set-Up", "Set-up has not finished. It continues where it stopped."),
     State.STALE: ("Update", "The engine needs an update, since the add-on or Blender has changed."),
 }
@@ -29,30 +33,42 @@ def paragraph(layout: Any, context: Any, text: str, icon: str = "NONE") -> None:
     column.scale_y = 0.8
     characters = max(12, int((width_in_units(context) - (icon != "NONE")) * 3.2))
     for index, line in enumerate(textwrap.wrap(text, characters)):
-        column.label(text=line, translate=False, icon="BLANK1" if index and icon != "NONE" else icon)
+        column.label(
+            text=line, translate=False, icon="BLANK1" if index and icon != "NONE" else icon
+        )
 
 
 def set_up(layout: Any, context: Any, state: State) -> None:
     button, text = SET_UP[state]
     paragraph(layout, context, text)
-    allowed = bpy.app.online_access or state is State.STALE or session.current().environment.bundle.facts.get("offline")
+    allowed = (
+        bpy.app.online_access
+        or state is State.STALE
+        or session.current().environment.bundle.facts.get("offline")
+    )
     if not allowed:
         _online_switch(layout, context)
     row = layout.row()
-    row.scale_y, row.enabled = 1.5, bool(allowed)
+    row.scale_y = 1.5
+    row.enabled = bool(allowed)
     row.operator("stablematerials.setup", text=button, icon="IMPORT")
 
 
 def model_offer(layout: Any, context: Any) -> None:
-    size, licence = maintenance.PUBLISHED_SIZE, maintenance.PUBLISHED_LICENCE
-    paragraph(layout, context, f"For full quality, get the published model: {size}, {licence} licence.")
+    size = maintenance.PUBLISHED_SIZE
+    licence = maintenance.PUBLISHED_LICENCE
+    paragraph(
+        layout, context, f"For full quality, get the published model: {size}, {licence} licence."
+    )
     if not bpy.app.online_access:
         _online_switch(layout, context)
     row = layout.row(align=True)
     button = row.row(align=True)
     button.enabled = bpy.app.online_access
     begun = home.download_folder(home.PUBLISHED_REPOSITORY).exists()
-    button.operator("stablematerials.download", text="Resume" if begun else "Download", icon="IMPORT")
+    button.operator(
+        "stablematerials.download", text="Resume" if begun else "Download", icon="IMPORT"
+    )
     row.operator("wm.url_open", text="Licence", icon="URL").url = maintenance.PUBLISHED_PAGE
 
 
@@ -68,8 +84,11 @@ def status(layout: Any, context: Any) -> None:
     for job in current.jobs:
         if job in current.setup.jobs:
             layout.label(text=f"{job.title}...")
-        row, stage = layout.row(align=True), "Stopping" if job.cancelled.is_set() else job.stage
-        row.progress(factor=job.fraction, text=stage if job.thread else f"Next: {job.title}", translate=False)
+        row = layout.row(align=True)
+        stage = "Stopping" if job.cancelled.is_set() else job.stage
+        row.progress(
+            factor=job.fraction, text=stage if job.thread else f"Next: {job.title}", translate=False
+        )
         row.operator("stablematerials.cancel", text="", icon="X").job = str(id(job))
     if current.message:
         box = layout.box()
@@ -86,12 +105,15 @@ def gallery(layout: Any, context: Any, folders: list[Path]) -> None:
         row = layout.split(factor=1 / columns)
         for folder in folders[first : first + columns]:
             cell = row.column()
-            # Blender has no button with a large picture. This one takes no room, so the picture is drawn over it.
+            # Blender has no button with a large picture. This one takes no room, so the picture is
+            # drawn over it.
             behind = cell.column()
             behind.ui_units_y = 0.001
             button = behind.column()
             button.scale_y = side + 0.2
-            button.operator("stablematerials.apply", text="", depress=folder.name == in_use).folder = str(folder)
+            button.operator(
+                "stablematerials.apply", text="", depress=folder.name == in_use
+            ).folder = str(folder)
             cell.template_icon(thumbnails.icon(folder), scale=side)
         for _ in range(columns - len(folders[first : first + columns])):
             row.column()

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 from stablematerials import Pipeline
-from stablematerials.cli import main
-from stablematerials.layout import weights_file
+from stablematerials.commands.cli import main
+from stablematerials.runtime.layout import weights_file
 
 STANDIN = Path(__file__).parents[1] / "standin"
 

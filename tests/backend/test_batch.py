@@ -1,4 +1,7 @@
-"""Batches, through a real worker and the starter. Most share one worker, since it takes seconds to start."""
+"""Batches, through a real worker and the starter.
+
+Most share one worker, since it takes seconds to start.
+"""
 
 import csv
 import json
@@ -17,7 +20,8 @@ from stablematerials import BadInput, run_batch
 from stablematerials.batch import Row, locked, own_engine, running
 from stablematerials.batch.report import Clock
 from stablematerials.batch.rows import read_rows
-from stablematerials.protocol import Material, Request
+from stablematerials.core.messages import Material
+from stablematerials.core.request import Request
 
 QUICK = {"sample_size": 64, "steps": 1}
 OPTIONS = ["--sample-size", "64", "--steps", "1"]
@@ -68,21 +72,39 @@ def test_the_command_makes_a_sheet_and_then_finds_nothing_to_do(cli, tmp_path, o
     first = cli("batch", sheet, *OPTIONS, "--count", 2, "--seed", 1, "--json", "--out", out)
     lines = [json.loads(line) for line in first.stdout.splitlines()]
     assert first.returncode == 0 and [line["line"] for line in lines] == [1, 1, 3, 3]
-    assert all(Path(line["maps"]["height"]).parent == Path(line["folder"]) and line["seconds"] for line in lines)
-    assert "[1/4] Line 1" in first.stderr and " left." in first.stderr and "Made 4 materials" in first.stderr
+    assert all(
+        Path(line["maps"]["height"]).parent == Path(line["folder"]) and line["seconds"]
+        for line in lines
+    )
+    assert (
+        "[1/4] Line 1" in first.stderr
+        and " left." in first.stderr
+        and "Made 4 materials" in first.stderr
+    )
     with Image.open(next(out.glob("reports/walls_*/contact_001.jpg"))) as contact:
-        brick, grass = (contact.crop((left, 0, left + 256, 256)).resize((1, 1)).getpixel((0, 0)) for left in (0, 520))
+        brick, grass = (
+            contact.crop((left, 0, left + 256, 256)).resize((1, 1)).getpixel((0, 0))
+            for left in (0, 520)
+        )
         assert contact.width == 4 * 260 - 4 and brick[0] > brick[1] and grass[1] > grass[0]
 
     summary = run_batch(sheet, out=out, count=2, **QUICK)
     assert not summary.made and summary.exit_status == 0 and statuses(summary) == ["existing"] * 4
-    assert [str(each.folder) for row in summary.rows for each in row.materials] == [line["folder"] for line in lines]
-    assert sorted(path.name for path in out.iterdir()) == sorted([*names(out), ".batch.lock", "reports"])
+    assert [str(each.folder) for row in summary.rows for each in row.materials] == [
+        line["folder"] for line in lines
+    ]
+    assert sorted(path.name for path in out.iterdir()) == sorted(
+        [*names(out), ".batch.lock", "reports"]
+    )
     assert len(list(out.glob("reports/*"))) == 2
 
     checked = cli("batch", sheet, *OPTIONS, "--count", 2, "--out", out, "--check")
     assert checked.returncode == 0 and "0 materials to make" in checked.stderr
-    assert cli("batch", sheet, "--size", 3).returncode == cli("batch", tmp_path / "none.txt").returncode == 2
+    assert (
+        cli("batch", sheet, "--size", 3).returncode
+        == cli("batch", tmp_path / "none.txt").returncode
+        == 2
+    )
 
 
 def test_a_rerun_makes_only_what_is_missing(run, out, tmp_path):
@@ -104,7 +126,10 @@ def test_a_rerun_makes_only_what_is_missing(run, out, tmp_path):
 def test_pictures_and_edits_are_known_by_their_contents(run, out, tmp_path):
     run("text,seed\nsand,1\n")
     Image.new("RGB", (8, 8), "white").save(tmp_path / "a.png")
-    sheet = "text,seed,image,edit,source,mask\n,2,a.png\nmoss,3,,repaint,out/sand_1,a.png\n,4,,vary,out/sand_1\n"
+    sheet = (
+        "text,seed,image,edit,source,mask\n,2,a.png\n"
+        "moss,3,,repaint,out/sand_1,a.png\n,4,,vary,out/sand_1\n"
+    )
     assert made(run(sheet)) == ["a_2", "moss_3", "sand_4"]
     assert record_of(out / "moss_3")["parent"]["name"] == "sand_1"
     (tmp_path / "a.png").rename(tmp_path / "b.png")
@@ -138,7 +163,9 @@ def test_an_interrupted_row_hands_over_what_it_had_finished(run, monkeypatch):
 
     monkeypatch.setattr(Clock, "finished", interrupt)
     received = []
-    summary = run("text,seed,count\nsand,1,3\n", receive=lambda row, material: received.append(material.seed))
+    summary = run(
+        "text,seed,count\nsand,1,3\n", receive=lambda row, material: received.append(material.seed)
+    )
     assert received == [1] and "cancelled" in str(summary.stopped)
 
 
@@ -147,11 +174,20 @@ def test_every_row_is_checked_before_any_is_made(run, out, tmp_path, capsys):
     Image.new("L", (8, 8)).save(tmp_path / "black.png")
     (tmp_path / "set").mkdir()
     Image.new("RGB", (64, 64), "red").save(tmp_path / "set/a_color.png")
-    rows = ["sand", ",text.png", ",gone.png", "moss,,repaint,set,black.png", ",,refine,.", ",text.png"]
+    rows = [
+        "sand",
+        ",text.png",
+        ",gone.png",
+        "moss,,repaint,set,black.png",
+        ",,refine,.",
+        ",text.png",
+    ]
     with pytest.raises(BadInput, match="5 bad rows, so nothing was made"):
         run(sheet := "\n".join(["text,image,edit,source,mask", *rows]))
     phrases = ["not an image", "no image file", "all black", "No base colour", "not an image"]
-    for number, (phrase, line) in enumerate(zip(phrases, capsys.readouterr().err.splitlines()[1:], strict=True), 3):
+    for number, (phrase, line) in enumerate(
+        zip(phrases, capsys.readouterr().err.splitlines()[1:], strict=True), 3
+    ):
         assert line.startswith(f"Line {number}: ") and phrase in line
     assert not out.exists()
     summary = run(sheet, skip_bad=True)
@@ -166,16 +202,29 @@ def test_a_wrong_model_is_no_rows_fault(run, engine, monkeypatch):
 
 def test_a_row_that_fails_in_the_night_does_not_stop_the_others(run, tmp_path):
     Image.new("RGB", (8, 8)).save(picture := tmp_path / "a.png")
-    summary = run("text,seed,image\nsand,1\n,2,a.png\nmoss,3\n", receive=lambda *_: picture.unlink(missing_ok=True))
-    assert statuses(summary) == ["made", "failed", "made"] and "no image file" in table(summary)[1]["message"]
-    assert summary.exit_status and "Line 3: There is no image" in str(summary) and "1 row failed" in str(summary)
+    summary = run(
+        "text,seed,image\nsand,1\n,2,a.png\nmoss,3\n",
+        receive=lambda *_: picture.unlink(missing_ok=True),
+    )
+    assert (
+        statuses(summary) == ["made", "failed", "made"]
+        and "no image file" in table(summary)[1]["message"]
+    )
+    assert (
+        summary.exit_status
+        and "Line 3: There is no image" in str(summary)
+        and "1 row failed" in str(summary)
+    )
 
 
 def test_a_fault_that_would_fail_every_row_stops_the_batch(run, engine, copy, monkeypatch):
     copy.change("unet_lcm", lambda tensors: tensors.pop("conv_in.bias"))
     monkeypatch.setitem(engine.settings, "model", str(copy.folder))
     summary = run("text\nsand\nmoss\n")
-    assert "lacks the tensor" in summary.stopped.problem and statuses(summary) == ["failed", "waiting"]
+    assert "lacks the tensor" in summary.stopped.problem and statuses(summary) == [
+        "failed",
+        "waiting",
+    ]
 
 
 def test_a_kill_between_any_two_steps_loses_and_doubles_nothing(run, out, tmp_path, monkeypatch):
@@ -227,7 +276,12 @@ def test_the_report_keeps_text_as_text_and_says_where_a_prompt_was_cut(run):
     plain = ['苔 "old", 🧱', "3d tiles", "marble 5", "CON"]
     long = "red " * 80 + "zebra"
     summary = run("\n".join(["text", *risky, *plain, "a;=1", long]))
-    assert [entry["text"] for entry in table(summary)] == [*(f"'{text}" for text in risky), *plain, "a;'=1", long]
+    assert [entry["text"] for entry in table(summary)] == [
+        *(f"'{text}" for text in risky),
+        *plain,
+        "a;'=1",
+        long,
+    ]
     assert "zebra" in table(summary)[-1]["message"] and "Line 16: " in str(summary)
     assert (summary.report / "report.csv").read_bytes().startswith(b"\xef\xbb\xbf")
 
@@ -246,7 +300,9 @@ def test_time_left_tells_slow_rows_from_quick_ones(monkeypatch, capsys):
     clock = Clock([small, large])
     for request, seconds in ((small, 6), (large, 1800)):
         now[0] += seconds
-        clock.finished(Row(1, "a"), request, Material(Path("a"), {}, Path(), 1, "starter", seconds, ()))
+        clock.finished(
+            Row(1, "a"), request, Material(Path("a"), {}, Path(), 1, "starter", seconds, ())
+        )
     assert capsys.readouterr().err.endswith("About 1 h 1 min left.\n")
 
 
@@ -259,8 +315,17 @@ def test_it_outlives_a_worker_that_is_killed(run, engine, out, capsys, monkeypat
 
     monkeypatch.setattr(Clock, "progress", kill_once)
     summary = run("text,seed,count,steps\nsand,1\nmoss,2,3,10\nbark,5\n")
-    assert "Line 3 failed: The engine stopped" in (said := capsys.readouterr().err) and "1 row again" in said
-    assert summary.exit_status == 0 and names(out) == ["bark_5", "moss_2", "moss_3", "moss_4", "sand_1"]
+    assert (
+        "Line 3 failed: The engine stopped" in (said := capsys.readouterr().err)
+        and "1 row again" in said
+    )
+    assert summary.exit_status == 0 and names(out) == [
+        "bark_5",
+        "moss_2",
+        "moss_3",
+        "moss_4",
+        "sand_1",
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the size of the worker's files")
@@ -278,18 +343,26 @@ def test_a_full_disk_stops_it_with_a_remedy(run, engine, out, monkeypatch):
 
 @pytest.mark.large
 def test_real_kills_and_two_batches_at_once(tmp_path, out):
-    (sheet := tmp_path / "sheet.csv").write_text("text,seed,count\n" + "".join(f"a{n},,2\nb,{n}\n" for n in range(40)))
+    (sheet := tmp_path / "sheet.csv").write_text(
+        "text,seed,count\n" + "".join(f"a{n},,2\nb,{n}\n" for n in range(40))
+    )
     command = [sys.executable, "-m", "stablematerials", "batch", sheet, *OPTIONS, "--out", out]
     chance = random.Random(0)
     for _ in range(8):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as process:
             next(line for line in process.stderr if line.startswith("[2/"))
             time.sleep(chance.uniform(0, 0.3))
             process.kill()
     kept = {name: (out / name / "material.json").stat().st_mtime_ns for name in names(out)}
     both = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0] and 16 <= len(kept) < 120
-    assert all((out / name / "material.json").stat().st_mtime_ns == mtime for name, mtime in kept.items())
+    assert all(
+        (out / name / "material.json").stat().st_mtime_ns == mtime for name, mtime in kept.items()
+    )
     prompts = [name.split("_")[0] for name in names(out)]
-    assert prompts == sorted(["b"] * 40 + [f"a{n}" for n in range(40)] * 2, key=lambda name: f"{name}_")
+    assert prompts == sorted(
+        ["b"] * 40 + [f"a{n}" for n in range(40)] * 2, key=lambda name: f"{name}_"
+    )
     assert not (out / ".batch").exists()

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from stablematerials import doctor
-from stablematerials.fields import resize
-from stablematerials.layout import weights_file
-from stablematerials.protocol import MAPS, STARTER_NOTE
-from stablematerials.tiling import slope
+from stablematerials.commands import doctor
+from stablematerials.core.library import MAPS
+from stablematerials.core.messages import STARTER_NOTE
+from stablematerials.imaging.lazy import resize
+from stablematerials.imaging.tiling import slope
+from stablematerials.runtime.layout import weights_file
 
 
 def assert_refused(result, home, *phrases):
@@ -20,7 +21,17 @@ def assert_refused(result, home, *phrases):
 
 def test_json_goes_to_stdout_and_the_rest_to_stderr(cli, tmp_path):
     result = cli(
-        "generate", "苔の石 wall", "--count", 2, "--seed", 4, "--sample-size", 64, "--json", "--out", tmp_path / "a b"
+        "generate",
+        "苔の石 wall",
+        "--count",
+        2,
+        "--seed",
+        4,
+        "--sample-size",
+        64,
+        "--json",
+        "--out",
+        tmp_path / "a b",
     )
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.returncode == 0 and [line["seed"] for line in lines] == [4, 5]
@@ -66,22 +77,40 @@ def test_bad_input(cli, home, tmp_path, monkeypatch, standin, arguments, phrases
 
 UNET = weights_file("unet_lcm")
 DAMAGE = {
-    "cannot be read": lambda model: (model.folder / UNET).write_bytes((model.folder / UNET).read_bytes()[:100_000]),
-    "config.json cannot be read": lambda model: (model.folder / "unet_lcm/config.json").write_text("{"),
-    "is not a JSON object": lambda model: (model.folder / "scheduler/scheduler_config.json").write_text("[]"),
+    "cannot be read": lambda model: (model.folder / UNET).write_bytes(
+        (model.folder / UNET).read_bytes()[:100_000]
+    ),
+    "config.json cannot be read": lambda model: (model.folder / "unet_lcm/config.json").write_text(
+        "{"
+    ),
+    "is not a JSON object": lambda model: (
+        model.folder / "scheduler/scheduler_config.json"
+    ).write_text("[]"),
     "safetensors is missing": lambda model: (model.folder / UNET).unlink(),
     "lacks the tensor conv_in.bias": lambda model: model.change(
         "unet_lcm", lambda tensors: tensors.pop("conv_in.bias")
     ),
-    "unexpected tensor, extra": lambda model: model.change("vae", lambda tensors: tensors.update(extra=torch.ones(1))),
-    "where its config needs": lambda model: model.configure("text_encoder/config.json", intermediate_size=128),
-    "disagree on the width": lambda model: model.configure("unet_lcm/config.json", cross_attention_dim=64),
+    "unexpected tensor, extra": lambda model: model.change(
+        "vae", lambda tensors: tensors.update(extra=torch.ones(1))
+    ),
+    "where its config needs": lambda model: model.configure(
+        "text_encoder/config.json", intermediate_size=128
+    ),
+    "disagree on the width": lambda model: model.configure(
+        "unet_lcm/config.json", cross_attention_dim=64
+    ),
     "divisible": lambda model: model.configure("vae/config.json", norm_num_groups=7),
-    "use_linear_projection": lambda model: model.configure("unet_lcm/config.json", use_linear_projection=True),
+    "use_linear_projection": lambda model: model.configure(
+        "unet_lcm/config.json", use_linear_projection=True
+    ),
     "new_option": lambda model: model.configure("vae/config.json", new_option=1),
-    "attention_head_dim": lambda model: model.configure("unet_lcm/config.json", attention_head_dim=[5, 10, 20, 20]),
+    "attention_head_dim": lambda model: model.configure(
+        "unet_lcm/config.json", attention_head_dim=[5, 10, 20, 20]
+    ),
     "hidden_act": lambda model: model.configure("text_encoder/config.json", hidden_act="relu"),
-    "timestep_spacing": lambda model: model.configure("scheduler/scheduler_config.json", timestep_spacing="linspace"),
+    "timestep_spacing": lambda model: model.configure(
+        "scheduler/scheduler_config.json", timestep_spacing="linspace"
+    ),
     "sets steps to 0": lambda model: (model.folder / "sampling.json").write_text('{"steps": 0}'),
 }
 
@@ -90,12 +119,16 @@ DAMAGE = {
 def test_a_damaged_or_unsupported_model(cli, home, copy, phrase):
     DAMAGE[phrase](copy)
     assert_refused(
-        cli("generate", "sand", "--model", copy.folder, "--sample-size", 64), home, "The model copy/", phrase
+        cli("generate", "sand", "--model", copy.folder, "--sample-size", 64),
+        home,
+        "The model copy/",
+        phrase,
     )
 
 
 @pytest.mark.parametrize(
-    ("error", "phrase"), [(torch.OutOfMemoryError("CUDA out of memory"), "smaller"), (KeyError(1), "doctor")]
+    ("error", "phrase"),
+    [(torch.OutOfMemoryError("CUDA out of memory"), "smaller"), (KeyError(1), "doctor")],
 )
 def test_any_other_failure_is_one_line_and_status_1(cli, monkeypatch, error, phrase):
     def fail(*_):
@@ -103,22 +136,37 @@ def test_any_other_failure_is_one_line_and_status_1(cli, monkeypatch, error, phr
 
     monkeypatch.setattr("stablematerials.pipeline.Pipeline.decode", fail)
     result = cli("generate", "sand", "--sample-size", 64)
-    assert result.returncode == 1 and phrase in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
+    assert (
+        result.returncode == 1
+        and phrase in result.stderr.splitlines()[-1]
+        and "Traceback" not in result.stderr
+    )
 
 
 def verdicts(report):
-    return {line[:12].strip(): line[12:16].strip() for line in report.splitlines() if line[12:16] in ("ok  ", "FAIL")}
+    return {
+        line[:12].strip(): line[12:16].strip()
+        for line in report.splitlines()
+        if line[12:16] in ("ok  ", "FAIL")
+    }
 
 
 def test_ddim_needs_its_network(cli, copy):
     (copy.folder / "unet/diffusion_pytorch_model.safetensors").unlink()
     result = cli("generate", "a", "--sampler", "ddim", "--model", copy.folder)
-    assert result.returncode == 2 and "no network for DDIM" in result.stderr and "lcm" in result.stderr
+    assert (
+        result.returncode == 2 and "no network for DDIM" in result.stderr and "lcm" in result.stderr
+    )
 
 
 def test_doctor_passes_the_starter(cli):
     result = cli("doctor", "--precision", "fp32")
-    assert verdicts(result.stdout) == {"seams": "ok", "round trip": "ok", "normals": "ok", "image": "ok"}
+    assert verdicts(result.stdout) == {
+        "seams": "ok",
+        "round trip": "ok",
+        "normals": "ok",
+        "image": "ok",
+    }
     assert result.returncode == 0 and STARTER_NOTE in result.stdout
 
 

@@ -1,4 +1,6 @@
-"""A disk that fills, a read-only folder, a kill and a power cut, for a material and for an export."""
+"""A disk that fills, a read-only folder, a kill and a power cut, for a material and for
+an export.
+"""
 
 import subprocess
 import sys
@@ -8,21 +10,25 @@ import pytest
 from disk_faults import flushed_before_renaming, full_disk, read_only
 from PIL import Image
 from stablematerials import Failure
-from stablematerials.files import write_folder
+from stablematerials.files.writing import write_folder
 
 # A real command, which stops for good in the middle of writing its files.
 STUCK = """
 import re, sys, time
-from stablematerials.cli import main
+from stablematerials.commands.cli import main
 stop = re.compile("partial-.*_normal").search
-sys.addaudithook(lambda event, arguments: event == "open" and stop(str(arguments[0])) and time.sleep(100))
+sys.addaudithook(
+    lambda event, arguments: event == "open" and stop(str(arguments[0])) and time.sleep(100)
+)
 main(sys.argv[1:])
 """
 
 
 @pytest.fixture(scope="module")
 def source(pipeline, tmp_path_factory):
-    return pipeline.generate("sand", sample_size=64, steps=1, out=tmp_path_factory.mktemp("source"))[0].folder
+    return pipeline.generate(
+        "sand", sample_size=64, steps=1, out=tmp_path_factory.mktemp("source")
+    )[0].folder
 
 
 @pytest.fixture
@@ -39,7 +45,9 @@ def write(request, cli, small, source, out):
 
 
 def contents(folder):
-    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    return {
+        file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()
+    }
 
 
 def test_a_disk_that_fills_at_the_last_byte(write, out):
@@ -78,9 +86,15 @@ def test_a_folder_gets_its_name_only_once_its_files_are_on_the_disk(write, out):
 
 @pytest.mark.parametrize("kind", ["material", pytest.param("export", marks=pytest.mark.large)])
 def test_a_kill_while_writing_leaves_only_a_hidden_draft(cli, source, out, kind):
-    words = ["export", source] if kind == "export" else ["generate", "sand", "--sample-size", "64", "--steps", "1"]
+    words = (
+        ["export", source]
+        if kind == "export"
+        else ["generate", "sand", "--sample-size", "64", "--steps", "1"]
+    )
     words += ["--out", out]
-    with subprocess.Popen([sys.executable, "-c", STUCK, *words], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", STUCK, *words], stderr=subprocess.DEVNULL
+    ) as process:
         while not list(out.glob("*/*.png")):
             assert process.poll() is None
             time.sleep(0.05)

@@ -8,12 +8,13 @@ import time
 
 import pytest
 from disk_faults import flushed_before_renaming, full_disk, read_only
-from filelock import FileLock
 from huggingface_hub import constants
 from mock_hub import MockHub
-from stablematerials import Pipeline, transfer
-from stablematerials.home import default_model
-from stablematerials.layout import weights_file
+from stablematerials import Pipeline
+from stablematerials.core.disk import locked
+from stablematerials.core.home import default_model
+from stablematerials.runtime import transfer
+from stablematerials.runtime.layout import weights_file
 
 UNET, VAE = weights_file("unet_lcm"), weights_file("vae")
 
@@ -26,7 +27,9 @@ def hub(small, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+            constants,
+            "HUGGINGFACE_CO_URL_TEMPLATE",
+            hub.url + "/{repo_id}/resolve/{revision}/{filename}",
         )
         yield hub
 
@@ -34,7 +37,11 @@ def hub(small, monkeypatch):
 @pytest.fixture
 def tiny(hub):
     """The same hub with a few random bytes for weights."""
-    hub.files |= {name: random.Random(name).randbytes(10_000) for name in hub.files if name.endswith(".safetensors")}
+    hub.files |= {
+        name: random.Random(name).randbytes(10_000)
+        for name in hub.files
+        if name.endswith(".safetensors")
+    }
     return hub
 
 
@@ -45,7 +52,9 @@ def download_despite(cli, tiny):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(transfer, "PAUSES", (0.01, 0.01))
             if faults[0] in ("stall", "silence"):
-                timeout = "DEFAULT_REQUEST_TIMEOUT" if name == "listing" else "HF_HUB_DOWNLOAD_TIMEOUT"
+                timeout = (
+                    "DEFAULT_REQUEST_TIMEOUT" if name == "listing" else "HF_HUB_DOWNLOAD_TIMEOUT"
+                )
                 patch.setattr(constants, timeout, 0.3)
             return cli("download")
 
@@ -58,7 +67,9 @@ def folder(home):
 
 
 def is_whole(folder, hub):
-    return default_model() == "published" and all((folder / n).read_bytes() == hub.files[n] for n in (VAE, UNET))
+    return default_model() == "published" and all(
+        (folder / n).read_bytes() == hub.files[n] for n in (VAE, UNET)
+    )
 
 
 def revise(hub):
@@ -88,7 +99,9 @@ def test_running_again_fetches_only_what_is_new_or_damaged(cli, hub, folder):
 
 def test_a_killed_download_resumes_within_a_file(cli, hub, folder):
     hub.faults[UNET], half = ["stall"], len(hub.files[UNET]) // 2
-    with subprocess.Popen([sys.executable, "-m", "stablematerials", "download"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "stablematerials", "download"], stderr=subprocess.DEVNULL
+    ) as process:
         assert hub.stalled.wait(120)
         while half not in [file.stat().st_size for file in (folder / ".partial").iterdir()]:
             assert process.poll() is None
@@ -102,7 +115,9 @@ def test_a_killed_download_resumes_within_a_file(cli, hub, folder):
 
 
 @pytest.mark.parametrize(
-    "faults", [["cut"] * 9, ["stall"], ["silence"], ["hang up"], [429, 503], ["cut", "no range"]], ids=str
+    "faults",
+    [["cut"] * 9, ["stall"], ["silence"], ["hang up"], [429, 503], ["cut", "no range"]],
+    ids=str,
 )
 def test_a_passing_fault_is_waited_out(download_despite, tiny, folder, faults):
     assert download_despite(VAE, faults).returncode == 0
@@ -132,7 +147,11 @@ def test_a_passing_fault_is_waited_out(download_despite, tiny, folder, faults):
 )
 def test_a_lasting_fault_has_a_remedy(cli, download_despite, tiny, folder, name, faults, phrase):
     result = download_despite(name, faults)
-    assert result.returncode and phrase in result.stderr.splitlines()[-1] and default_model() == "starter"
+    assert (
+        result.returncode
+        and phrase in result.stderr.splitlines()[-1]
+        and default_model() == "starter"
+    )
     assert cli("download").returncode == 0 and is_whole(folder, tiny)
 
 
@@ -145,7 +164,8 @@ def test_a_sign_in_page_does_not_cost_what_has_arrived(cli, download_despite, ti
 def test_the_worker_cancels_a_download_that_waits_and_then_finishes_it(tiny, folder):
     command, pipe = [sys.executable, "-m", "stablematerials", "worker"], subprocess.PIPE
     limited = {"RateLimit": '"resolvers";r=0;t=200'}
-    # So long that a cancel which waited for it would outlast the hub's stall, and see the download go on.
+    # So long that a cancel which waited for it would outlast the hub's stall, and see the download
+    # go on.
     variables = {**os.environ, "HF_HUB_DOWNLOAD_TIMEOUT": "600"}
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, env=variables) as worker:
 
@@ -154,13 +174,26 @@ def test_the_worker_cancels_a_download_that_waits_and_then_finishes_it(tiny, fol
 
         def until(*words):
             events = map(json.loads, worker.stdout)
-            return next(e for e in events if {e["event"], e.get("stage")} & {"done", "error", "cancelled", *words})
+            return next(
+                e
+                for e in events
+                if {e["event"], e.get("stage")} & {"done", "error", "cancelled", *words}
+            )
 
-        for name, fault in [("listing", "silence"), (VAE, "silence"), (VAE, "stall"), (VAE, limited)]:
+        for name, fault in [
+            ("listing", "silence"),
+            (VAE, "silence"),
+            (VAE, "stall"),
+            (VAE, limited),
+        ]:
             tiny.faults[name] = [fault]
             tiny.stalled.clear()
             send("download")
-            assert until("Waiting for the hub")["event"] == "progress" if fault is limited else tiny.stalled.wait(60)
+            assert (
+                until("Waiting for the hub")["event"] == "progress"
+                if fault is limited
+                else tiny.stalled.wait(60)
+            )
             send("cancel")
             assert until()["event"] == "cancelled"
         tiny.faults[VAE] = [401]
@@ -187,7 +220,12 @@ def test_two_revisions_never_pass_for_a_whole_model(cli, tiny, folder, monkeypat
 
     def watched(*paths):  # A kill may follow any of these.
         replace(*paths)
-        states.add((default_model(), *((folder / name).read_bytes() == tiny.files[name] for name in (VAE, UNET))))
+        states.add(
+            (
+                default_model(),
+                *((folder / name).read_bytes() == tiny.files[name] for name in (VAE, UNET)),
+            )
+        )
 
     monkeypatch.setattr(os, "replace", watched)
     cli("download")
@@ -219,7 +257,11 @@ def test_the_record_follows_the_files_onto_the_disk(cli, tiny, folder):
 def test_a_disk_that_fills(cli, tiny, folder):
     with full_disk(5000):
         result = cli("download")
-    assert result.returncode == 1 and "Free some space" in result.stderr and default_model() == "starter"
+    assert (
+        result.returncode == 1
+        and "Free some space" in result.stderr
+        and default_model() == "starter"
+    )
     assert cli("download").returncode == 0 and is_whole(folder, tiny)
 
 
@@ -234,7 +276,9 @@ def test_a_read_only_data_folder(cli, tiny, home):
 
 
 def test_a_listing_cannot_choose_where_files_go(cli, tiny, folder, tmp_path):
-    tiny.files |= dict.fromkeys(["../../../escaped.json", "vae/../../escaped.json", "vae/model.bin"], b"{}")
+    tiny.files |= dict.fromkeys(
+        ["../../../escaped.json", "vae/../../escaped.json", "vae/model.bin"], b"{}"
+    )
     assert cli("download").returncode == 0
     assert not [*tmp_path.rglob("*escaped*"), *folder.rglob("*.bin")]
 
@@ -253,13 +297,22 @@ def test_the_hub_cannot_be_reached(cli, hub):
 
 
 def test_another_hub_id(cli, hub):
-    assert cli("download", "studio/fine-tune").returncode == cli("download", "studio/a..b").returncode == 2
+    assert (
+        cli("download", "studio/fine-tune").returncode
+        == cli("download", "studio/a..b").returncode
+        == 2
+    )
     hub.repository = "studio/fine-tune"
-    assert "stablematerials download studio/fine-tune" in cli("generate", "a", "--model", hub.repository).stderr
+    assert (
+        "stablematerials download studio/fine-tune"
+        in cli("generate", "a", "--model", hub.repository).stderr
+    )
     assert cli("download", hub.repository).returncode == 0
-    assert Pipeline.load(hub.repository).model.name == hub.repository and default_model() == "starter"
+    assert (
+        Pipeline.load(hub.repository).model.name == hub.repository and default_model() == "starter"
+    )
 
 
 def test_two_downloads_do_not_mix(cli, hub, folder):
-    with FileLock(folder / ".lock"):
+    with locked(folder / ".lock", pytest.fail):
         assert "already being downloaded" in cli("download").stderr

@@ -6,10 +6,12 @@ import pytest
 from material_helpers import CHANNELS, maps_of, record_of, rmse, save, waves
 from PIL import Image
 from safetensors.torch import load_file
-from stablematerials import Pipeline, refinement
-from stablematerials.masks import feathered, read_mask
-from stablematerials.refinement import Refinement
-from stablematerials.tiling import seam_ratio
+from stablematerials import Pipeline
+from stablematerials.files.masks import read_mask
+from stablematerials.imaging.masks import feathered
+from stablematerials.imaging.tiling import seam_ratio
+from stablematerials.operations import refinement
+from stablematerials.operations.refinement import Refinement
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,9 @@ def starter():
 
 @pytest.fixture(scope="module")
 def original(starter, tmp_path_factory):
-    return starter.generate("red gravel", seed=1, sample_size=256, out=tmp_path_factory.mktemp("out"))[0].folder
+    return starter.generate(
+        "red gravel", seed=1, sample_size=256, out=tmp_path_factory.mktemp("out")
+    )[0].folder
 
 
 @pytest.fixture
@@ -33,14 +37,20 @@ def mask(tmp_path):
 
 @pytest.fixture
 def texture_set(tmp_path):
-    for word, kind in {"Color": "basecolor", "NormalGL": "normal", "Roughness": "roughness"}.items():
+    for word, kind in {
+        "Color": "basecolor",
+        "NormalGL": "normal",
+        "Roughness": "roughness",
+    }.items():
         save(tmp_path / f"Wave001/Wave001_1K_{word}.png", waves(100, 70)[:, CHANNELS[kind]])
     return tmp_path / "Wave001"
 
 
 def test_near_is_nearer_than_far_and_the_original_is_untouched(starter, original):
     before = {file: file.read_bytes() for file in original.iterdir()}
-    near, far = (starter.vary(original, strength=strength, seed=2)[0].folder for strength in ("near", "far"))
+    near, far = (
+        starter.vary(original, strength=strength, seed=2)[0].folder for strength in ("near", "far")
+    )
     distances = [rmse(maps_of(folder), maps_of(original))["basecolor"] for folder in (near, far)]
     assert 0.005 < distances[0] < distances[1]
     assert before == {file: file.read_bytes() for file in original.iterdir()}
@@ -51,19 +61,23 @@ def test_near_is_nearer_than_far_and_the_original_is_untouched(starter, original
 
 def test_a_new_prompt_steers_a_variation(starter, original):
     def greenness(text):
-        colour = maps_of(starter.vary(original, text, strength="far", seed=2)[0].folder)[0, :3].mean((1, 2))
+        colour = maps_of(starter.vary(original, text, strength="far", seed=2)[0].folder)[
+            0, :3
+        ].mean((1, 2))
         return colour[1] - colour[0]
 
     assert greenness("green grass") > greenness("") + 0.03
 
 
 def test_repaint_changes_only_what_is_under_the_mask_and_still_tiles(starter, original, mask):
-    old, new = maps_of(original), maps_of(starter.repaint(original, "green grass", mask=mask, seed=3)[0].folder)
+    old = maps_of(original)
+    new = maps_of(starter.repaint(original, "green grass", mask=mask, seed=3)[0].folder)
     changed = (old != new).any(1)[0].any(0)
     assert changed[:102].all() and not changed[110:250].any()
     assert changed[-1]  # The feathered edge continues across the wrap.
     assert (new - old)[0, 1, :, :100].mean() - (new - old)[0, 0, :, :100].mean() > 0.05
-    # The stripe crosses the vertical wrap. Its left edge lies on the other wrap, and is as soft as its right edge.
+    # The stripe crosses the vertical wrap. Its left edge lies on the other wrap, and is as soft as
+    # its right edge.
     assert seam_ratio(new[..., :100], "y") < 1.25
     steps = (new - new.roll(1, 3)).abs().mean((0, 1, 2))
     assert steps[0] < 1.5 * steps[100:110].max() < (new[..., 8] - old[..., -1]).abs().mean()
@@ -75,14 +89,22 @@ def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_pa
     (painted := Image.new("L", (256, 64))).paste(255, (80, 20, 110, 40))
     painted.save(tmp_path / "spot.png")
     finished, detail, run = [], refinement._detail, Refinement.run
-    monkeypatch.setattr(refinement, "_detail", lambda patch, **options: finished.append(1) or detail(patch, **options))
+    monkeypatch.setattr(
+        refinement,
+        "_detail",
+        lambda patch, **options: finished.append(1) or detail(patch, **options),
+    )
 
     def repaint():
         finished.clear()
-        return maps_of(starter.repaint(base, "moss", mask=tmp_path / "spot.png", seed=1)[0].folder), len(finished)
+        return maps_of(
+            starter.repaint(base, "moss", mask=tmp_path / "spot.png", seed=1)[0].folder
+        ), len(finished)
 
     sparing, few = repaint()
-    monkeypatch.setattr(Refinement, "run", lambda self, base, size, meter, mask: run(self, base, size, meter))
+    monkeypatch.setattr(
+        Refinement, "run", lambda self, base, size, meter, mask: run(self, base, size, meter)
+    )
     whole, many = repaint()
     assert few < many and (sparing - whole).abs().max() < 1.5 / 255
 
@@ -96,9 +118,13 @@ def test_repainting_holds_the_latent_outside_the_mask(pipeline, mask, sampler):
     assert difference[8:15].max() < 0.05 and difference[:6].min() > 1
 
 
-def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(pipeline, copy, mask, monkeypatch):
+def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(
+    pipeline, copy, mask, monkeypatch
+):
     encoded, encode = [], Pipeline.encode
-    monkeypatch.setattr(Pipeline, "encode", lambda *arguments: encoded.append(1) or encode(*arguments))
+    monkeypatch.setattr(
+        Pipeline, "encode", lambda *arguments: encoded.append(1) or encode(*arguments)
+    )
     (base,) = pipeline.generate("sand", sample_size=64)
     pipeline.vary(base.folder)
     assert not encoded
@@ -112,12 +138,17 @@ def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(pipeline
     assert len(encoded) == 3
 
 
-@pytest.mark.parametrize(("command", "shape"), [("vary", (70, 100)), ("repaint", (70, 100)), ("refine", (140, 200))])
+@pytest.mark.parametrize(
+    ("command", "shape"), [("vary", (70, 100)), ("repaint", (70, 100)), ("refine", (140, 200))]
+)
 def test_a_texture_set_through_the_command_line(cli, texture_set, mask, command, shape):
     extra = ["moss", "--mask", mask] if command == "repaint" else []
     result = cli(command, texture_set, *extra, "--sample-size", 64, "--json")
     folder = Path(json.loads(result.stdout)["folder"])
-    assert maps_of(folder).shape[2:] == shape and record_of(folder)["parent"] == {"name": "Wave001", "key": None}
+    assert maps_of(folder).shape[2:] == shape and record_of(folder)["parent"] == {
+        "name": "Wave001",
+        "key": None,
+    }
     assert "no height map" in result.stderr and "stretched" not in result.stderr
     if command == "repaint":
         assert (maps_of(folder) - waves(100, 70))[:, :6, :, 48:92].abs().max() < 0.51 / 255
@@ -135,7 +166,11 @@ def test_bad_edits(cli, original, mask, tmp_path, home):
         (["refine", original, "--size", 9000], "to 8192"),
     ]:
         result = cli(*arguments)
-        assert result.returncode == 2 and phrase in result.stderr and len(result.stderr.splitlines()) == 1
+        assert (
+            result.returncode == 2
+            and phrase in result.stderr
+            and len(result.stderr.splitlines()) == 1
+        )
     assert not home.exists()
 
 
@@ -143,4 +178,6 @@ def test_a_thin_line_in_a_large_mask_keeps_its_strength(tmp_path):
     image = Image.new("L", (4096, 512))
     image.paste(255, (1001, 0, 1002, 512))
     image.save(tmp_path / "line.png")
-    assert feathered(read_mask(str(tmp_path / "line.png"), image.size), "xy").whole().max() == pytest.approx(1)
+    assert feathered(
+        read_mask(str(tmp_path / "line.png"), image.size), "xy"
+    ).whole().max() == pytest.approx(1)

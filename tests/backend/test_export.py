@@ -8,24 +8,47 @@ import torch
 from material_helpers import CHANNELS, save, values, waves
 from PIL import Image
 from stablematerials import BadInput, export
-from stablematerials.exporting import occlusion
-from stablematerials.fields import Field
+from stablematerials.files.exporting import occlusion
+from stablematerials.imaging.lazy import LazyImage
 
 MAPS = waves(192, 128)
 R, G, B, X, Y, Z, HEIGHT, ROUGHNESS, METALLIC = MAPS[0]
-AO = occlusion(Field.of(HEIGHT[None, None], "xy")).whole()[0, 0]
-COLOUR, NORMAL, ORM, MASK = [R, G, B], [X, Y, Z], [AO, ROUGHNESS, METALLIC], [METALLIC, AO, 0 * R, 1 - ROUGHNESS]
+AO = occlusion(LazyImage.of(HEIGHT[None, None], "xy")).whole()[0, 0]
+COLOUR = [R, G, B]
+NORMAL = [X, Y, Z]
+ORM = [AO, ROUGHNESS, METALLIC]
+MASK = [METALLIC, AO, 0 * R, 1 - ROUGHNESS]
 EXPECTED = {
-    "gltf": {"wave_baseColor": COLOUR, "wave_normal": NORMAL, "wave_orm": ORM, "wave_height": [HEIGHT]},
-    "unreal": {"T_wave_BC": COLOUR, "T_wave_N": [X, 1 - Y, Z], "T_wave_ORM": ORM, "T_wave_H": [HEIGHT]},
+    "gltf": {
+        "wave_baseColor": COLOUR,
+        "wave_normal": NORMAL,
+        "wave_orm": ORM,
+        "wave_height": [HEIGHT],
+    },
+    "unreal": {
+        "T_wave_BC": COLOUR,
+        "T_wave_N": [X, 1 - Y, Z],
+        "T_wave_ORM": ORM,
+        "T_wave_H": [HEIGHT],
+    },
     "unity-urp": {
         "wave_BaseMap": COLOUR,
         "wave_Normal": NORMAL,
         "wave_MetallicOcclusion": MASK,
         "wave_Height": [HEIGHT],
     },
-    "unity-hdrp": {"wave_BaseMap": COLOUR, "wave_Normal": NORMAL, "wave_MaskMap": MASK, "wave_Height": [HEIGHT]},
-    "godot": {"wave_albedo": COLOUR, "wave_normal": NORMAL, "wave_orm": ORM, "wave_height": [HEIGHT]},
+    "unity-hdrp": {
+        "wave_BaseMap": COLOUR,
+        "wave_Normal": NORMAL,
+        "wave_MaskMap": MASK,
+        "wave_Height": [HEIGHT],
+    },
+    "godot": {
+        "wave_albedo": COLOUR,
+        "wave_normal": NORMAL,
+        "wave_orm": ORM,
+        "wave_height": [HEIGHT],
+    },
 }
 
 
@@ -49,14 +72,17 @@ def test_each_channel(source, tmp_path, preset, format):
         kind = format if len(channels) == 3 else "png"
         assert Image.open(files[name]).format == kind.upper()
         tolerance = 1e-4 if len(channels) == 1 else 0.04 if kind == "jpeg" else 0.003
-        torch.testing.assert_close(values(files[name])[0], torch.stack(channels), atol=tolerance, rtol=0)
+        torch.testing.assert_close(
+            values(files[name])[0], torch.stack(channels), atol=tolerance, rtol=0
+        )
 
 
 def test_occlusion_darkens_grooves_only_and_tiles():
     height = torch.full((1, 1, 256, 256), 0.8)
     height[..., :6] = 0.2
-    shade = occlusion(Field.of(height, "xy")).whole()[0, 0, 0]
-    # From the middle of a long groove, the open share of the sky is the sine of the angle from the zenith to its rim.
+    shade = occlusion(LazyImage.of(height, "xy")).whole()[0, 0, 0]
+    # From the middle of a long groove, the open share of the sky is the sine of the angle from the
+    # zenith to its rim.
     assert float(shade[2]) == pytest.approx(3.5 / math.hypot(3.5, 0.6 * 0.03 * 256), abs=0.08)
     assert shade[6:].min() == 1 and abs(shade[0] - shade[5]) < 1e-4
 
@@ -64,7 +90,8 @@ def test_occlusion_darkens_grooves_only_and_tiles():
 def test_the_command_never_overwrites(cli, pipeline, tmp_path):
     (made,) = pipeline.generate("sand", seed=1, sample_size=64)
     folders = [
-        Path(cli("export", made.folder, "--preset", "godot", "--out", tmp_path).stdout.strip()) for _ in range(2)
+        Path(cli("export", made.folder, "--preset", "godot", "--out", tmp_path).stdout.strip())
+        for _ in range(2)
     ]
     assert [folder.name for folder in folders] == ["sand_1_godot", "sand_1_godot-2"]
     assert torch.equal(values(folders[1] / "sand_1_height.png"), values(made.maps["height"]))

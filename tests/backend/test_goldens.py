@@ -12,10 +12,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from stablematerials import Pipeline, Request
-from stablematerials.maps import to_maps
+from stablematerials.imaging.maps import to_maps
 
 STANDIN = Path(__file__).parents[1] / "standin"
-CASES = {size: json.loads((STANDIN / f"golden_{size}.json").read_text()) for size in ("small", "full")}
+CASES = {
+    size: json.loads((STANDIN / f"golden_{size}.json").read_text()) for size in ("small", "full")
+}
 TOLERANCE = 1e-3
 
 
@@ -24,16 +26,21 @@ def error(ours, golden):
 
 
 def request(case, **changes):
-    options = {name: case[name] for name in ("text", "sampler", "steps", "guidance", "seed") if name in case}
-    options |= {"sample_size": (case["width"], case["height"]), "tile": "xy" if case["tileable"] else "none"}
+    options = {
+        name: case[name]
+        for name in ("text", "sampler", "steps", "guidance", "seed")
+        if name in case
+    }
+    options |= {
+        "sample_size": (case["width"], case["height"]),
+        "tile": "xy" if case["tileable"] else "none",
+    }
     return Request(**options | changes, image=STANDIN / case["image"] if "image" in case else None)
 
 
 def errors(pipeline, size, name, **changes):
-    golden, plan = (
-        load_file(STANDIN / f"golden_{size}.safetensors"),
-        pipeline.plan(request(CASES[size][name], **changes)),
-    )
+    golden = load_file(STANDIN / f"golden_{size}.safetensors")
+    plan = pipeline.plan(request(CASES[size][name], **changes))
     latent = pipeline.sample([plan.request], plan.conditions)
     maps = to_maps(pipeline.decode(latent, plan.request.tile))
     ours = {"embedding": pipeline.embedder.embed(plan.conditions[0].source), "latent": latent}
@@ -54,7 +61,8 @@ def test_small(pipeline, name):
 def test_full(tmp_path):
     parts = ["unet_lcm", "vae", "text_encoder", "vision_encoder"]
     subprocess.run(
-        [sys.executable, STANDIN / "make_standin.py", "full", tmp_path / "full", "--only", *parts], check=True
+        [sys.executable, STANDIN / "make_standin.py", "full", tmp_path / "full", "--only", *parts],
+        check=True,
     )
     try:
         pipeline = Pipeline.load(tmp_path / "full", "cpu", "fp32")
@@ -71,15 +79,45 @@ def test_a_small_change_is_noticed(pipeline, change):
 
 def test_the_files_of_the_command_line_hold_the_golden(cli, small):
     case, golden = CASES["small"]["lcm_plain"], load_file(STANDIN / "golden_small.safetensors")
-    options = ["--steps", 8, "--guidance", 6, "--seed", 3, "--tile", "none", "--sample-size", "512x256", "--json"]
+    options = [
+        "--steps",
+        8,
+        "--guidance",
+        6,
+        "--seed",
+        3,
+        "--tile",
+        "none",
+        "--sample-size",
+        "512x256",
+        "--json",
+    ]
     made = json.loads(
-        cli("generate", case["text"], "--model", small, "--precision", "fp32", "--device", "cpu", *options).stdout
+        cli(
+            "generate",
+            case["text"],
+            "--model",
+            small,
+            "--precision",
+            "fp32",
+            "--device",
+            "cpu",
+            *options,
+        ).stdout
     )
-    arrays = [np.atleast_3d(np.asarray(Image.open(path)))[::8, ::8] for path in made["maps"].values()]
-    maps = torch.cat([torch.from_numpy(array / np.iinfo(array.dtype).max) for array in arrays], 2).permute(2, 0, 1)
+    arrays = [
+        np.atleast_3d(np.asarray(Image.open(path)))[::8, ::8] for path in made["maps"].values()
+    ]
+    maps = torch.cat(
+        [torch.from_numpy(array / np.iinfo(array.dtype).max) for array in arrays], 2
+    ).permute(2, 0, 1)
     assert (maps - golden["lcm_plain.maps_every_8th"]).abs().mean() < 1 / 255 / 3
     assert (
-        error(load_file(Path(made["folder"], "latent.safetensors"))["latent"], golden["lcm_plain.latent"]) < TOLERANCE
+        error(
+            load_file(Path(made["folder"], "latent.safetensors"))["latent"],
+            golden["lcm_plain.latent"],
+        )
+        < TOLERANCE
     )
 
 

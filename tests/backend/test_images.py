@@ -7,12 +7,16 @@ import pytest
 from image_helpers import tiff
 from PIL import Image, ImageCms
 from stablematerials import BadInput
-from stablematerials.images import centre_square, read_data, read_image
-from stablematerials.masks import read_mask
+from stablematerials.files.masks import read_mask
+from stablematerials.files.pictures import centre_square, read_data, read_image
 
-PLAIN = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)).resize((48, 32))
+PLAIN = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)).resize(
+    (48, 32)
+)
 GREY = np.asarray(PLAIN.convert("L"))
-LINEAR = np.where(GREY <= 10, GREY / 255 / 12.92, ((GREY / 255 + 0.055) / 1.055) ** 2.4).astype(np.float32)
+LINEAR = np.where(GREY <= 10, GREY / 255 / 12.92, ((GREY / 255 + 0.055) / 1.055) ** 2.4).astype(
+    np.float32
+)
 TURNED = Image.Exif()
 TURNED[0x0112] = 6
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -30,11 +34,15 @@ def with_alpha(image):
 
 def hiding(colour):
     """Transparent by a colour key, in its left half."""
-    return np.where(np.arange(48) < 24, colour, GREY.clip(1).astype(np.uint16) * 257).astype(np.uint16)
+    return np.where(np.arange(48) < 24, colour, GREY.clip(1).astype(np.uint16) * 257).astype(
+        np.uint16
+    )
 
 
 SWAPPED, ODD = Image.merge("RGB", PLAIN.split()[::-1]), {"icc_profile": swapped_primaries(SRGB)}
-HALF_HIDDEN = Image.fromarray(np.dstack([GREY.clip(1), np.where(hiding(0), 255, 0)]).astype(np.uint8))
+HALF_HIDDEN = Image.fromarray(
+    np.dstack([GREY.clip(1), np.where(hiding(0), 255, 0)]).astype(np.uint8)
+)
 FORMS = {
     "turned.png": (PLAIN.rotate(90, expand=True), {"exif": TURNED}, PLAIN),
     "turned.tif": (PLAIN.rotate(90, expand=True), {"exif": TURNED}, PLAIN),
@@ -48,7 +56,11 @@ FORMS = {
         Image.merge("RGB", SWAPPED.quantize(64).convert("RGB").split()[::-1]),
     ),
     "cmyk_with_an_rgb_profile.tif": (PLAIN.convert("CMYK"), ODD, PLAIN),
-    "grey_with_an_rgb_profile.png": (Image.fromarray(GREY), {"icc_profile": SRGB}, Image.fromarray(GREY)),
+    "grey_with_an_rgb_profile.png": (
+        Image.fromarray(GREY),
+        {"icc_profile": SRGB},
+        Image.fromarray(GREY),
+    ),
     "broken_metadata.png": (PLAIN, {"icc_profile": SRGB[:100], "exif": b"Exif\0\0junk"}, PLAIN),
     "16bit.png": (Image.fromarray(GREY.astype(np.uint16) * 257), {}, Image.fromarray(GREY)),
     "16bit_colour_key.png": (Image.fromarray(hiding(3)), {"transparency": 3}, HALF_HIDDEN),
@@ -58,10 +70,26 @@ FORMS = {
         Image.fromarray(GREY),
     ),
     "16bit_in_32.tif": (Image.fromarray(GREY.astype(np.int32) * 257), {}, Image.fromarray(GREY)),
-    "grey_and_alpha.png": (with_alpha(PLAIN.convert("L")), {}, with_alpha(PLAIN.convert("L")).convert("RGBA")),
-    "palette_and_alpha.png": (with_alpha(PLAIN).quantize(64), {}, with_alpha(PLAIN).quantize(64).convert("RGBA")),
-    "turned.avif": (Image.fromarray(np.rot90(GREY)), {"exif": TURNED, "quality": 100}, Image.fromarray(GREY)),
-    "animated.webp": (PLAIN, {"lossless": True, "save_all": True, "append_images": [SWAPPED]}, PLAIN),
+    "grey_and_alpha.png": (
+        with_alpha(PLAIN.convert("L")),
+        {},
+        with_alpha(PLAIN.convert("L")).convert("RGBA"),
+    ),
+    "palette_and_alpha.png": (
+        with_alpha(PLAIN).quantize(64),
+        {},
+        with_alpha(PLAIN).quantize(64).convert("RGBA"),
+    ),
+    "turned.avif": (
+        Image.fromarray(np.rot90(GREY)),
+        {"exif": TURNED, "quality": 100},
+        Image.fromarray(GREY),
+    ),
+    "animated.webp": (
+        PLAIN,
+        {"lossless": True, "save_all": True, "append_images": [SWAPPED]},
+        PLAIN,
+    ),
     "float.tif": (Image.fromarray(LINEAR), {}, Image.fromarray(GREY)),
     "palette.gif": (PLAIN.quantize(64), {}, PLAIN.quantize(64)),
     "opaque.tga": (PLAIN.convert("RGBA"), {}, PLAIN),
@@ -74,7 +102,9 @@ def difference(a, b):
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize("read", [read_image, lambda file: read_mask(file, (48, 32))], ids=["prompt", "mask"])
+@pytest.mark.parametrize(
+    "read", [read_image, lambda file: read_mask(file, (48, 32))], ids=["prompt", "mask"]
+)
 def test_a_picture_reads_as_its_plain_twin(tmp_path, name, read):
     image, options, twin = FORMS[name]
     image.save(tmp_path / name, **options)
@@ -91,7 +121,8 @@ def test_a_plain_picture_reads_as_it_is(tmp_path):
 def test_a_grey_profile_is_applied(tmp_path):
     grey = SRGB.replace(b"RGB XYZ", b"GRAYXYZ").replace(b"rTRC", b"kTRC")
     curve = grey.index(b"para") + 8
-    linear = grey[:curve] + bytes([0, 0, 0, 0, 0, 1, 0, 0]) + grey[curve + 8 :]  # A plain power, of 1.
+    # A plain power, of 1.
+    linear = grey[:curve] + bytes([0, 0, 0, 0, 0, 1, 0, 0]) + grey[curve + 8 :]
     Image.new("LA", (1, 1), (64, 255)).save(tmp_path / "linear.png", icc_profile=linear)
     assert difference(read_image(tmp_path / "linear.png"), 137) <= 1
 
@@ -100,9 +131,13 @@ def test_a_grey_profile_is_applied(tmp_path):
 def test_a_tiff_has_its_own_white(tmp_path, bits):
     levels = [0, round(0.2 * (2**bits - 1)), 2**bits - 1, 0]
     data = int("".join(f"{level:0{bits}b}" for level in levels), 2).to_bytes(bits // 2)
-    (tmp_path / "deep.tif").write_bytes(tiff(4, 1, bits, np.array(levels, "<u4").tobytes() if bits == 32 else data))
+    (tmp_path / "deep.tif").write_bytes(
+        tiff(4, 1, bits, np.array(levels, "<u4").tobytes() if bits == 32 else data)
+    )
     assert np.asarray(read_image(tmp_path / "deep.tif"))[0, :, 0].tolist() == [0, 51, 255, 0]
-    assert read_data(tmp_path / "deep.tif", slice(0, 1)).ravel() == pytest.approx([0, 0.2, 1, 0], abs=1e-3)
+    assert read_data(tmp_path / "deep.tif", slice(0, 1)).ravel() == pytest.approx(
+        [0, 0.2, 1, 0], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,17 +149,25 @@ def test_a_tiff_has_its_own_white(tmp_path, bits):
     ids=["flat", "run lengths"],
 )
 def test_radiance_holds_linear_light(tmp_path, row):
-    (tmp_path / "a.hdr").write_bytes(b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 8\n" + row + bytes(32))
+    (tmp_path / "a.hdr").write_bytes(
+        b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 8\n" + row + bytes(32)
+    )
     quarter_and_eighth, overexposed = [137, 99, 0], [255, 255, 0]
     expected = [[quarter_and_eighth] * 6 + [overexposed] * 2, [[0, 0, 0]] * 8]
     assert np.asarray(read_image(tmp_path / "a.hdr")).tolist() == expected
 
 
-@pytest.mark.parametrize(("size", "decoded"), [((1600, 1200), (300, 400)), ((1601, 1200), (1200, 1601))])
+@pytest.mark.parametrize(
+    ("size", "decoded"), [((1600, 1200), (300, 400)), ((1601, 1200), (1200, 1601))]
+)
 def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tmp_path, size, decoded):
     PLAIN.resize(size).save(tmp_path / "large.jpg", exif=TURNED, icc_profile=SRGB)
-    smaller, whole = read_image(tmp_path / "large.jpg", enough=256), read_image(tmp_path / "large.jpg")
-    assert smaller.size == decoded and difference(centre_square(smaller, 64), centre_square(whole, 64)) <= 2
+    smaller = read_image(tmp_path / "large.jpg", enough=256)
+    whole = read_image(tmp_path / "large.jpg")
+    assert (
+        smaller.size == decoded
+        and difference(centre_square(smaller, 64), centre_square(whole, 64)) <= 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,7 +203,12 @@ def test_a_damaged_file_is_read_or_refused_and_nothing_else(tmp_path):
 
 @pytest.mark.parametrize(
     ("colour", "strength"),
-    [((255, 255, 255, 255), 255), ((128, 128, 128, 255), 128), ((0, 0, 255, 255), 255), ((255, 255, 255, 64), 64)],
+    [
+        ((255, 255, 255, 255), 255),
+        ((128, 128, 128, 255), 128),
+        ((0, 0, 255, 255), 255),
+        ((255, 255, 255, 64), 64),
+    ],
 )
 def test_a_mask_counts_by_its_brightest_channel_and_its_opacity(tmp_path, colour, strength):
     mask = Image.new("RGBA", (4, 2), (255, 255, 255, 0))
@@ -197,4 +245,6 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, side):
 
 
 def test_a_long_strip_is_cropped_without_being_enlarged_whole():
-    assert centre_square(Image.new("RGB", (1_000_000, 1), "red"), 224).getcolors() == [(224 * 224, (255, 0, 0))]
+    assert centre_square(Image.new("RGB", (1_000_000, 1), "red"), 224).getcolors() == [
+        (224 * 224, (255, 0, 0))
+    ]

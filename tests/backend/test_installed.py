@@ -16,9 +16,10 @@ def refuse(event, _):
     if event in ("socket.connect", "socket.getaddrinfo"):
         raise SystemExit("it tried to use the network")
 sys.addaudithook(refuse)
-import stablematerials.cli
-assert stablematerials.cli.__file__.startswith(sys.argv[1])
-status = stablematerials.cli.main(["generate", "red brick wall", "--sample-size", "64", "--json"])
+import stablematerials.commands.cli
+assert stablematerials.commands.cli.__file__.startswith(sys.argv[1])
+arguments = ["generate", "red brick wall", "--sample-size", "64", "--json"]
+status = stablematerials.commands.cli.main(arguments)
 assert "diffusers" not in sys.modules
 sys.exit(status)
 """
@@ -30,7 +31,9 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_generates(tmp_path, source):
-    clone, site, pip = tmp_path / "clone", tmp_path / "site", [sys.executable, "-m", "pip", "--quiet"]
+    clone = tmp_path / "clone"
+    site = tmp_path / "site"
+    pip = [sys.executable, "-m", "pip", "--quiet"]
     for name in run(
         "git", "ls-files", "backend", "training", "pyproject.toml", "README.md", "LICENSE", cwd=ROOT
     ).splitlines():
@@ -41,10 +44,25 @@ def test_it_generates(tmp_path, source):
         requirement = next(tmp_path.glob("*.whl"))
     else:
         for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test", "--no-gpg-sign"]):
-            run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *command, cwd=clone)
+            run(
+                "git",
+                "-c",
+                "user.name=test",
+                "-c",
+                "user.email=test@example.invalid",
+                *command,
+                cwd=clone,
+            )
         requirement = f"git+{clone.as_uri()}"
     run(*pip, "install", "--no-deps", "--target", site, requirement)
     made = json.loads(
-        run(sys.executable, "-c", OFFLINE, site, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
+        run(
+            sys.executable,
+            "-c",
+            OFFLINE,
+            site,
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": str(site)},
+        )
     )
     assert made["model"] == "starter" and Path(made["maps"]["basecolor"]).is_file()

@@ -3,12 +3,13 @@ import pytest
 import torch
 from material_helpers import CHANNELS, maps_of, rmse
 from PIL import Image
-from stablematerials import BadInput, Pipeline, devices
-from stablematerials.conditions import Embedder
+from stablematerials import BadInput, Pipeline
+from stablematerials.diffusion.conditions import Embedder
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
-from stablematerials.networks.tuning import Placement, tune
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.stage import is_sound
+from stablematerials.runtime import devices
+from stablematerials.runtime.loaded import is_sound
+from stablematerials.runtime.variants import Placement, tune
 
 CPU, FP16, BF16, FP32 = torch.device("cpu"), torch.float16, torch.bfloat16, torch.float32
 
@@ -22,13 +23,18 @@ def height(model, precision):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision):
     pipelines = [Pipeline.load("starter", "cpu", each) for each in (precision, "fp32")]
-    half, full = (maps_of(each.generate("cobblestone", seed=1, sample_size=128)[0].folder) for each in pipelines)
+    half, full = (
+        maps_of(each.generate("cobblestone", seed=1, sample_size=128)[0].folder)
+        for each in pipelines
+    )
     assert pipelines[0].vae.precision == pipelines[0].unets["lcm"].precision == precision
     assert len(half[:, CHANNELS["height"]].unique()) > 3000
     assert 0 < max(rmse(half, full).values()) < 0.01
 
 
-@pytest.mark.parametrize(("part", "tensor"), [("vae", "decoder.conv_in.weight"), ("unet_lcm", "conv_in.weight")])
+@pytest.mark.parametrize(
+    ("part", "tensor"), [("vae", "decoder.conv_in.weight"), ("unet_lcm", "conv_in.weight")]
+)
 def test_only_the_stage_that_overflows_reruns_wider(copy, part, tensor):
     copy.change(part, lambda tensors: tensors[tensor].mul_(2e5))
     half, pipeline = height(copy.folder, "fp16")
@@ -88,11 +94,16 @@ def test_the_precisions_for_each_device(monkeypatch, device, hardware, precision
 
 
 def test_the_networks_never_read_values_or_leave_their_device(pipeline):
-    """CUDA graphs need both. The meta device has no values, and refuses to mix with tensors on the CPU."""
+    """CUDA graphs need both.
+
+    The meta device has no values, and refuses to mix with tensors on the CPU.
+    """
     meta = torch.device("meta")
     unet = tune(pipeline.model.load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
     vae = tune(pipeline.model.load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16))
-    latent, one, prompt = (torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)])
+    latent, one, prompt = (
+        torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)]
+    )
     channels = vae.decode(unet(latent, one, prompt, one, "xy"), "xy")
     assert (channels.device, channels.dtype, channels.shape) == (meta, FP32, (2, 9, 64, 64))
     assert vae.encode(channels, "x").shape == latent.shape
@@ -107,7 +118,9 @@ def test_clip_in_half_precision_as_on_a_gpu(pipeline, standin, dtype):
 
 
 def test_group_norm_stays_exact_on_a_large_flat_map():
-    x = torch.randn(1, 8, 512, 512, generator=torch.manual_seed(0)) * 0.02 + torch.linspace(9.5, 10.5, 8).view(8, 1, 1)
+    x = torch.randn(1, 8, 512, 512, generator=torch.manual_seed(0)) * 0.02 + torch.linspace(
+        9.5, 10.5, 8
+    ).view(8, 1, 1)
     norm = torch.nn.Sequential(torch.nn.GroupNorm(2, 8))
     exact = torch.nn.functional.group_norm(x.double(), 2)
     assert (
@@ -115,9 +128,15 @@ def test_group_norm_stays_exact_on_a_large_flat_map():
     ).abs().max() < 1e-3
 
 
-@pytest.mark.parametrize(("capability", "chosen"), [((6, 1), "cpu"), ((7, 5), "cuda:0"), ((12, 1), "cuda:0")])
+@pytest.mark.parametrize(
+    ("capability", "chosen"), [((6, 1), "cpu"), ((7, 5), "cuda:0"), ((12, 1), "cuda:0")]
+)
 def test_a_card_that_is_too_old_for_this_torch_is_passed_over(monkeypatch, capability, chosen):
-    answers = {"is_available": True, "device_count": 1, "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"]}
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"],
+    }
     for name, answer in (answers | {"get_device_capability": capability}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)

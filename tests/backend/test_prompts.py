@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 from material_helpers import record_of, save, waves
-from stablematerials import Request, planning
-from stablematerials.exporting import export
-from stablematerials.names import slug
-from stablematerials.prompts import unread
-from stablematerials.protocol import MAX_SEED
+from stablematerials import Request
+from stablematerials.core.names import slug
+from stablematerials.core.request import MAX_SEED
+from stablematerials.files.exporting import export
+from stablematerials.operations import planning
+from stablematerials.runtime.prompts import unread
 
 PIECES = [
     "..",
@@ -50,10 +51,13 @@ def test_any_prompt_gives_a_name_that_all_three_systems_take():
             f"{folder}-99/{folder}_basecolor.png",
             f"{exported}_unity-urp-99/{exported}_MetallicOcclusion.png",
         ):
-            assert len(path.encode("utf-16-le")) // 2 <= 145  # Leaves 114 of Windows' 259 for the parent.
+            # Leaves 114 of Windows' 259 for the parent.
+            assert len(path.encode("utf-16-le")) // 2 <= 145
             for name in path.split("/"):
                 assert name[0].isalnum() and name[-1].isalnum() and name.isprintable()
-                assert not re.search(r'[<>:"\\|?*\s]|\.\.', name) and not re.fullmatch(RESERVED, name)
+                assert not re.search(r'[<>:"\\|?*\s]|\.\.', name) and not re.fullmatch(
+                    RESERVED, name
+                )
                 assert len(name.encode()) <= 255 and unicodedata.is_normalized("NFC", name)
         assert folder == folder.lower() and "/" not in folder
         assert slug(unicodedata.normalize("NFD", text)) == slug(text)
@@ -63,7 +67,10 @@ def test_any_prompt_gives_a_name_that_all_three_systems_take():
     ("text", "name"),
     [
         ("Old oak, 25° (worn)", "old_oak_25_worn"),
-        ("a very long description of a weathered brick wall", "a_very_long_description_of_a_weathered_b"),
+        (
+            "a very long description of a weathered brick wall",
+            "a_very_long_description_of_a_weathered_b",
+        ),
         ("Straße aus Pflaster", "straße_aus_pflaster"),
         ("苔むした石", "苔むした石"),
         ("लाल ईंट", "लाल_ईंट"),
@@ -81,8 +88,22 @@ def test_a_name_keeps_the_words(text, name):
 def test_prompts_with_one_name_overwrite_nothing_and_stay_text(cli, tmp_path):
     prompts, folders = ['../CON "🧱" \\ ईंट', "con 🧱 ईंट.", "CON/🧱/ईंट"], []
     for prompt in prompts:
-        options = "--seed", 1, "--sample-size", 64, "--steps", 1, "--out", tmp_path / "out", "--json"
-        folders.append(Path(json.loads(cli("generate", prompt, "--model", "starter", *options).stdout)["folder"]))
+        options = (
+            "--seed",
+            1,
+            "--sample-size",
+            64,
+            "--steps",
+            1,
+            "--out",
+            tmp_path / "out",
+            "--json",
+        )
+        folders.append(
+            Path(
+                json.loads(cli("generate", prompt, "--model", "starter", *options).stdout)["folder"]
+            )
+        )
     assert folders == [tmp_path / f"out/con_brick_ईंट_1{ending}" for ending in ("", "-2", "-3")]
     assert [record_of(folder)["request"]["text"] for folder in folders] == prompts
     exports = [export(folders[0], out=tmp_path).name for _ in range(2)]
@@ -118,8 +139,13 @@ def test_what_is_not_read_is_given_as_it_was_typed(pipeline, fits, rest):
 def test_the_user_is_told_which_prompt_was_cut_and_where(pipeline, cli):
     long = "red " * 75 + "Blue\ntiles"
     place = "is too long for the model, which did not read from character 301 on: 'Blue tiles'."
-    assert planning.notes(pipeline, pipeline.plan(Request("sand", negative=long))) == (f"The negative prompt {place}",)
-    assert f"The prompt {place}" in cli("generate", long, "--model", "starter", "--sample-size", 64).stderr
+    assert planning.notes(pipeline, pipeline.plan(Request("sand", negative=long))) == (
+        f"The negative prompt {place}",
+    )
+    assert (
+        f"The prompt {place}"
+        in cli("generate", long, "--model", "starter", "--sample-size", 64).stderr
+    )
 
 
 @pytest.mark.parametrize("token", ["<end_of_text>", "&lt;END_OF_TEXT&gt;"])

@@ -1,4 +1,6 @@
-"""Refinement, on random weights as well as the starter: its promises must hold whatever the model does."""
+"""Refinement, on random weights as well as the starter: its promises must hold whatever the model
+does.
+"""
 
 import json
 import random
@@ -9,13 +11,16 @@ import pytest
 import torch
 from material_helpers import maps_of, rmse
 from PIL import Image
-from stablematerials import BadInput, Cancelled, Pipeline, Request, fields, patches, refinement
-from stablematerials.fields import Field, resize
-from stablematerials.maps import lean_and_rise
-from stablematerials.model import STARTER
-from stablematerials.networks.norm import SharedNorms
-from stablematerials.patches import Patches
-from stablematerials.tiling import seam_ratio
+from stablematerials import BadInput, Cancelled, Pipeline, Request
+from stablematerials.imaging import lazy as fields
+from stablematerials.imaging import patches
+from stablematerials.imaging.lazy import LazyImage, resize
+from stablematerials.imaging.maps import lean_and_rise
+from stablematerials.imaging.patches import Patches
+from stablematerials.imaging.tiling import seam_ratio
+from stablematerials.operations import refinement
+from stablematerials.runtime.model import STARTER
+from stablematerials.runtime.norm import SharedNorms
 
 OWN = 128  # The models' own size here, so that 384 px already takes three patches each way.
 
@@ -26,7 +31,9 @@ def ignore(*_):
 
 @pytest.fixture(scope="module", params=["random", "starter"])
 def model(request, small, tmp_path_factory):
-    folder = shutil.copytree(small if request.param == "random" else STARTER, tmp_path_factory.mktemp("own") / "model")
+    folder = shutil.copytree(
+        small if request.param == "random" else STARTER, tmp_path_factory.mktemp("own") / "model"
+    )
     config = folder / "vae/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": OWN}))
     return Pipeline.load(folder, "cpu", "fp32")
@@ -39,9 +46,9 @@ def make(model, size=None, **options):
 def drift(large, base, method=Image.Resampling.BICUBIC):
     """The worst map's RMSE, with the large material reduced by Pillow."""
     size = base.shape[:1:-1]
-    reduced = torch.tensor(np.array([Image.fromarray(channel.numpy()).resize(size, method) for channel in large[0]]))[
-        None
-    ]
+    reduced = torch.tensor(
+        np.array([Image.fromarray(channel.numpy()).resize(size, method) for channel in large[0]])
+    )[None]
     return max(rmse(reduced, base).values())
 
 
@@ -49,8 +56,10 @@ def drift(large, base, method=Image.Resampling.BICUBIC):
 def test_reduced_it_is_the_base_and_yet_it_is_no_mere_enlargement(model, size, request):
     base, large = make(model), make(model, size)
     assert large.shape[2:] == (size, size) and drift(large, base) < 0.02
-    if request.node.callspec.params["model"] == "random":  # The starter's decoder draws almost nothing that fine.
-        assert max(rmse(large, resize(base, (size, size), "xy")).values()) > 0.003  # Rounding to 8 bits gives 0.0015.
+    # The starter's decoder draws almost nothing that fine.
+    if request.node.callspec.params["model"] == "random":
+        # Rounding to 8 bits gives 0.0015.
+        assert max(rmse(large, resize(base, (size, size), "xy")).values()) > 0.003
     assert ((large[:, 3:6] * 2 - 1).norm(dim=1) - 1).abs().max() < 0.01
 
 
@@ -65,7 +74,8 @@ def test_it_tiles_on_the_axes_asked_for(model, tile):
     assert seam_ratio(make(model, 256, tile=tile), tile) < 1.25
 
 
-@pytest.mark.parametrize("model", ["starter"], indirect=True)  # Random weights make noise, in which no seam shows.
+# Random weights make noise, in which no seam shows.
+@pytest.mark.parametrize("model", ["starter"], indirect=True)
 def test_margins_that_do_not_wrap_would_leave_a_seam(model, monkeypatch):
     def ratio():  # Enlarged four times: at two, new grain hides the step.
         return seam_ratio(make(model, 512)[:, :3])
@@ -76,13 +86,16 @@ def test_margins_that_do_not_wrap_would_leave_a_seam(model, monkeypatch):
 
 
 def test_there_is_no_patch_grid(model, monkeypatch):
-    plan, latent = model.plan(Request("gravel")), torch.randn(1, 18, 48, 48, generator=torch.manual_seed(0))
+    plan = model.plan(Request("gravel"))
+    latent = torch.randn(1, 18, 48, 48, generator=torch.manual_seed(0))
     whole = model.decode(latent, "xy")[:, :8]
 
     def error_where_patches_meet_over_error_elsewhere():
         job = refinement.Refinement(model, plan.request, plan.conditions)
         error = job.decode(latent, lambda patch: patch, ignore) - whole
-        steps = torch.stack([(error - error.roll(1, axis)).abs().mean((0, 1, 5 - axis)) for axis in (2, 3)])
+        steps = torch.stack(
+            [(error - error.roll(1, axis)).abs().mean((0, 1, 5 - axis)) for axis in (2, 3)]
+        )
         return steps[:, ::OWN].mean() / steps[:, ::8].mean()
 
     assert error_where_patches_meet_over_error_elsewhere() < 1.25
@@ -93,16 +106,26 @@ def test_there_is_no_patch_grid(model, monkeypatch):
 
 def test_the_same_content_has_the_same_colour_in_any_patch(model, monkeypatch):
     latent = torch.randn(1, 18, 32, 32, generator=torch.manual_seed(0)) * 0.5
-    latent[..., :5, :5] += 20  # Something striking in a corner of one patch, far from the pixels compared.
+    # Something striking in a corner of one patch, far from the pixels compared.
+    latent[..., :5, :5] += 20
     latent[..., 24:, 24:] = latent[..., 8:16, 8:16]
 
     def shift():
-        job = refinement.Refinement(model, (plan := model.plan(Request("gravel", seed=1))).request, plan.conditions)
+        job = refinement.Refinement(
+            model, (plan := model.plan(Request("gravel", seed=1))).request, plan.conditions
+        )
         decoded = job.decode(latent, lambda patch: patch, ignore).float()
-        return (decoded[..., 88:104, 88:104] - decoded[..., 216:232, 216:232]).mean((2, 3)).abs().mean()
+        return (
+            (decoded[..., 88:104, 88:104] - decoded[..., 216:232, 216:232])
+            .mean((2, 3))
+            .abs()
+            .mean()
+        )
 
     shared = shift()
-    monkeypatch.setattr(SharedNorms, "__call__", lambda self, network, *arguments: self.method(network, *arguments))
+    monkeypatch.setattr(
+        SharedNorms, "__call__", lambda self, network, *arguments: self.method(network, *arguments)
+    )
     assert shared < 0.6 * shift()
 
 
@@ -120,10 +143,15 @@ def test_patches_blend_to_exactly_the_whole():
     rng = random.Random(0)
     for _ in range(40):
         cells, scale = (rng.randint(2, 50), rng.randint(2, 50)), rng.choice([1, 2])
-        tile, whole = rng.choice(["xy", "x", "y", "none"]), torch.rand(1, 2, cells[1] * scale, cells[0] * scale)
+        tile = rng.choice(["xy", "x", "y", "none"])
+        whole = torch.rand(1, 2, cells[1] * scale, cells[0] * scale)
         grid = Patches(cells, tile, rng.choice([8, 16, 24]), (rng.randrange(16), rng.randrange(16)))
-        blended = grid.apply(lambda batch: batch.roll(1, 3), Field.of(whole, tile), ignore, rng.randint(1, 3))
-        shifted = Field.of(whole, tile).crop(range(whole.shape[2]), range(-1, whole.shape[3] - 1))
+        blended = grid.apply(
+            lambda batch: batch.roll(1, 3), LazyImage.of(whole, tile), ignore, rng.randint(1, 3)
+        )
+        shifted = LazyImage.of(whole, tile).crop(
+            range(whole.shape[2]), range(-1, whole.shape[3] - 1)
+        )
         torch.testing.assert_close(blended, shifted)
 
 
@@ -135,7 +163,9 @@ def test_patches_blend_to_exactly_the_whole():
         (True, "ddim", "unet", [1], ["256", "512"]),
     ],
 )
-def test_a_refiner_is_used_where_the_model_has_one(copy, refiner, sampler, part, timesteps, stages, monkeypatch):
+def test_a_refiner_is_used_where_the_model_has_one(
+    copy, refiner, sampler, part, timesteps, stages, monkeypatch
+):
     copy.configure("vae/config.json", sample_size=256)
     if refiner:
         shutil.copytree(copy.folder / "unet_lcm", copy.folder / "refiner_lcm")
@@ -147,7 +177,9 @@ def test_a_refiner_is_used_where_the_model_has_one(copy, refiner, sampler, part,
         return latent
 
     monkeypatch.setattr(stage, "run", spy)
-    pipeline.refine(base.folder, size=512, sampler=sampler, steps=4, guidance=1, progress=said.__setitem__)
+    pipeline.refine(
+        base.folder, size=512, sampler=sampler, steps=4, guidance=1, progress=said.__setitem__
+    )
     assert seen == dict.fromkeys(timesteps, part)
     assert [name.split()[2] for name in said if name.startswith("Refining")] == stages
 
@@ -169,6 +201,9 @@ def test_progress_rises_to_the_end_and_cancelling_leaves_nothing(model, home):
 def test_refining_a_folder(model):
     (base,) = model.generate("gravel", size="128x64")
     (large,) = model.refine(base.folder)
-    assert maps_of(large.folder).shape[2:] == (128, 256) and drift(maps_of(large.folder), maps_of(base.folder)) < 0.02
+    assert (
+        maps_of(large.folder).shape[2:] == (128, 256)
+        and drift(maps_of(large.folder), maps_of(base.folder)) < 0.02
+    )
     with pytest.raises(BadInput, match="256 px already"):
         model.refine(large.folder, size=200)

@@ -8,10 +8,14 @@ import sys
 import pytest
 from stablematerials.batch.rows import read_rows
 from stablematerials.batch.sheets import MAX_BYTES, MAX_ROWS
-from stablematerials.protocol import BadInput, Request
+from stablematerials.core.errors import BadInput
+from stablematerials.core.request import Request
 
 CLEAN = 'text,seed,guidance,tile\n"red brick, old",1234,2.5,xy\ncafé 苔,7,,\n'
-EXPECTED = [Request("red brick, old", seed=1234, guidance=2.5, tile="xy"), Request("café 苔", seed=7)]
+EXPECTED = [
+    Request("red brick, old", seed=1234, guidance=2.5, tile="xy"),
+    Request("café 苔", seed=7),
+]
 OBJECTS = [
     {"Prompt": "red brick, old", "seed": 1234.0, "guidance": "2,5", "tile": "xy"},
     {"text": "café 苔", "seed": 7},
@@ -22,11 +26,19 @@ FORMS = {
     "old Mac.csv": CLEAN.replace("\n", "\r"),
     "German.CSV": "sep=;\nPrompt;SEED;Guidance;Tile\nred brick, old;1.234;2,5;XY\ncafé 苔;7,00\n",
     "title.csv": 'Prompts,,,\nFor level 2: "docks,,,\n,,,\n' + CLEAN + ",,,\n\n",
-    "gaps.csv": ', text , seed, guidance, tile,\n, "red  brick,\nold", 1\u00a0234 , 2.5 , xy,\n,cafe\u0301 苔,\uff17\n',
-    "remarks.csv": 'Notes,text,seed,guidance,tile,# artist\nx,"red brick, old",1234,2.5,xy,Jo\nlater\n,café 苔,7\n',
+    "gaps.csv": (
+        ', text , seed, guidance, tile,\n, "red  brick,\nold", '
+        "1\u00a0234 , 2.5 , xy,\n,cafe\u0301 苔,\uff17\n"
+    ),
+    "remarks.csv": (
+        'Notes,text,seed,guidance,tile,# artist\nx,"red brick, '
+        'old",1234,2.5,xy,Jo\nlater\n,café 苔,7\n'
+    ),
     "joined.csv": CLEAN.replace("\ncafé", "\n# more\ntext,seed,guidance,tile\ncafé"),
     "joined in capitals.csv": CLEAN.replace("\ncafé", "\nPrompt,Seed,Guidance,Tile\ncafé"),
-    "numbered.csv": 'name,text,seed,guidance,tile\n# 1,"red brick, old",1234,2.5,xy\n# more\n# 2,café 苔,7\n',
+    "numbered.csv": (
+        'name,text,seed,guidance,tile\n# 1,"red brick, old",1234,2.5,xy\n# more\n# 2,café 苔,7\n'
+    ),
     "remarks.txt": CLEAN.replace("tile", "tile,notes,"),
     "list.txt": json.dumps(OBJECTS),
     "tabs.tsv": "text\tseed\tguidance\ttile\nred brick, old\t1234\t2.5\txy\ncafé 苔\t7\n",
@@ -54,7 +66,10 @@ def test_plain_text_and_a_single_column_keep_their_punctuation(read):
     prompts = ['image, tile, "old"', "#ff0000 paint; wet", "tile"]
     rows = read("# Walls\n\n" + "\n".join(prompts), "sheet.txt")
     assert [(row.line, row.request.text) for row in rows] == list(enumerate(prompts, 3))
-    assert [row.request.text for row in read("Prompt\nred, old; wet\ntile")] == ["red, old; wet", "tile"]
+    assert [row.request.text for row in read("Prompt\nred, old; wet\ntile")] == [
+        "red, old; wet",
+        "tile",
+    ]
 
 
 def test_cells_go_before_defaults_and_paths_start_from_the_sheet(read, tmp_path, monkeypatch):
@@ -62,11 +77,14 @@ def test_cells_go_before_defaults_and_paths_start_from_the_sheet(read, tmp_path,
     (picture := tmp_path / "pictures/a.png").touch()
     monkeypatch.chdir(picture.parent)
     sheet = (
-        "text,size,edit,source,mask,strength,tags\nsand,64\u00d7128\nmoss,,Repaint,pictures,pictures\\a.png,50%,a; b\n"
+        "text,size,edit,source,mask,strength,tags\nsand,64\u00d7128\n"
+        "moss,,Repaint,pictures,pictures\\a.png,50%,a; b\n"
     )
     sand, moss = read(sheet, size=256, image="a.png")
     assert sand.request == Request("sand", picture, size=(64, 128)) and moss.tags == ("a", "b")
-    assert moss.request == Request("moss", picture, edit="repaint", source=picture.parent, mask=picture, strength=0.5)
+    assert moss.request == Request(
+        "moss", picture, edit="repaint", source=picture.parent, mask=picture, strength=0.5
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +97,10 @@ def test_cells_go_before_defaults_and_paths_start_from_the_sheet(read, tmp_path,
         ("Total,1241", ["row of totals"]),
         ("red,1,,,brick", ["'brick' is under no column name"]),
         (",1", ["prompt is empty"]),
-        ("sand,-1,big,no.png", ["no image file 'no.png'", "size cannot be 'big'", "seed cannot be '-1'"]),
+        (
+            "sand,-1,big,no.png",
+            ["no image file 'no.png'", "size cannot be 'big'", "seed cannot be '-1'"],
+        ),
     ],
 )
 def test_a_row_has_all_its_faults_and_its_line(read, row, phrases):
@@ -107,7 +128,11 @@ def test_json_rows_have_their_lines(read):
         ("a.csv", "sand,1\n", "no header"),
         ("a.csv", "text,sede\nsand,1\n", "Line 1: There is no column 'sede'. Did you mean seed"),
         ("a.txt", "text,sede\nsand,1\n", "There is no column 'sede'"),
-        ("a.csv", "text,seed\nsand,1\n\ntext,seed,count\noak,3,2\n", "Lines 1 and 4 are different headers"),
+        (
+            "a.csv",
+            "text,seed\nsand,1\n\ntext,seed,count\noak,3,2\n",
+            "Lines 1 and 4 are different headers",
+        ),
         ("a.csv", "text\nsand\ntext,seed\noak,3\n", "Lines 1 and 3 are different headers"),
         ("a.csv", "text,name\nsand,a\nName,Text\nb,oak\n", "Lines 1 and 3 are different headers"),
         ("a.csv", "text,Prompt\nsand,moss\n", "given twice"),
@@ -130,7 +155,9 @@ def test_a_mangled_sheet_is_read_or_refused_and_never_a_crash(read):
         text = list(FORMS[name := chance.choice(list(FORMS))])
         for _ in range(chance.randint(1, 4)):
             at = chance.randrange(len(text))
-            text[at : at + chance.randrange(3)] = chance.choice([*'",;\t\n\r[]{}:#-e9\\', "\u00b2", "\\ud800", "null"])
+            text[at : at + chance.randrange(3)] = chance.choice(
+                [*'",;\t\n\r[]{}:#-e9\\', "\u00b2", "\\ud800", "null"]
+            )
         try:
             rows = read("".join(text), name)
         except BadInput:
@@ -144,7 +171,7 @@ def test_a_mangled_sheet_is_read_or_refused_and_never_a_crash(read):
 CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
-from stablematerials.cli import main
+from stablematerials.commands.cli import main
 sys.exit({main(["batch", sheet]) for sheet in sys.argv[1:]} != {2})
 """
 
@@ -163,6 +190,11 @@ def test_past_the_limits_it_is_refused_under_a_memory_cap(tmp_path):
         (tmp_path / name).write_text(text)
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(2**33)
-    result = subprocess.run([sys.executable, "-c", CAPPED, *sheets], cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", CAPPED, *sheets], cwd=tmp_path, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
-    assert all(phrase in line for (_, phrase), line in zip(sheets.values(), result.stderr.splitlines(), strict=True))
+    assert all(
+        phrase in line
+        for (_, phrase), line in zip(sheets.values(), result.stderr.splitlines(), strict=True)
+    )

@@ -1,4 +1,6 @@
-"""A thousand jobs through one worker at a time, some of them cancelled and some cut short by a kill."""
+"""A thousand jobs through one worker at a time, some of them cancelled and some cut short by a
+kill.
+"""
 
 import os
 import random
@@ -12,12 +14,13 @@ import psutil
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
-from stablematerials.client import Worker
-from stablematerials.library import LATENT, Folder
-from stablematerials.protocol import Cancelled, Failure
+from stablematerials.core.client import WorkerClient
+from stablematerials.core.errors import Cancelled, Failure
+from stablematerials.core.library import LATENT, Folder
 
 JOBS, KILLS = 1000, 12
-KILLED_AMONG = [*range(150), *range(900, 1000)]  # One worker lives through all the jobs between, so growth can show.
+# One worker lives through all the jobs between, so growth can show.
+KILLED_AMONG = [*range(150), *range(900, 1000)]
 
 
 def usage(process):
@@ -37,12 +40,20 @@ def assert_whole(path):
 @pytest.mark.large
 def test_soak(tmp_path, standin):
     chance, out = random.Random(0), tmp_path / "out"
-    worker, kills = Worker(os.environ, tmp_path / "log", foreign=False), chance.sample(KILLED_AMONG, KILLS)
+    worker = WorkerClient(os.environ, tmp_path / "log", foreign=False)
+    kills = chance.sample(KILLED_AMONG, KILLS)
     announced, endings, used = [], Counter(), {}
 
     def run(number):
-        request = {"text": f"wall {number}", "seed": number, "steps": chance.randint(1, 3), "sample_size": 64}
-        request |= chance.choice([{}, {"count": 2}, {"image": standin / "prompt.png"}, {"size": 96}, {"tile": "x"}])
+        request = {
+            "text": f"wall {number}",
+            "seed": number,
+            "steps": chance.randint(1, 3),
+            "sample_size": 64,
+        }
+        request |= chance.choice(
+            [{}, {"count": 2}, {"image": standin / "prompt.png"}, {"size": 96}, {"tile": "x"}]
+        )
         if announced and chance.random() < 0.1:
             request |= {"edit": "vary", "source": chance.choice(announced)}
         fate = "kill" if number in kills else "cancel" if chance.random() < 0.2 else None
@@ -74,7 +85,8 @@ def test_soak(tmp_path, standin):
         if ending == "done":
             pid = worker.connection.process.pid
             used[number] = pid, usage(psutil.Process(pid)), usage(psutil.Process())
-    for draft in (drafts := list(out.glob(".*"))):  # Of kills while saving. A job removes them once they are a day old.
+    # Of kills while saving. A job removes them once they are a day old.
+    for draft in (drafts := list(out.glob(".*"))):
         os.utime(draft, (0, 0))
     while run(JOBS) != "done":
         pass
@@ -84,16 +96,26 @@ def test_soak(tmp_path, standin):
     assert set(announced) <= set(folders) and len(set(announced)) == len(announced)
     for folder in folders:
         assert_whole(folder)
-    print(f"\n{dict(endings)}, {len(announced)} announced, {len(folders)} whole, {len(drafts)} drafts")
+    print(
+        f"\n{dict(endings)}, {len(announced)} announced, {len(folders)} whole, {len(drafts)} drafts"
+    )
     assert (
-        endings["killed"] == KILLS and endings["cancelled"] > 100 and len(drafts) <= KILLS and not list(out.glob(".*"))
+        endings["killed"] == KILLS
+        and endings["cancelled"] > 100
+        and len(drafts) <= KILLS
+        and not list(out.glob(".*"))
     )
 
-    early, late = ([used[n] for n in range(start, start + 100) if n in used] for start in (250, 800))
+    early, late = (
+        [used[n] for n in range(start, start + 100) if n in used] for start in (250, 800)
+    )
     assert early[0][0] == late[-1][0]
     for who, index in (("worker", 1), ("parent", 2)):
         before, after = (
-            [statistics.median(figures) for figures in zip(*(each[index] for each in span), strict=True)]
+            [
+                statistics.median(figures)
+                for figures in zip(*(each[index] for each in span), strict=True)
+            ]
             for span in (early, late)
         )
         print(f"{who}: MiB, open files and threads went from {before} to {after}")

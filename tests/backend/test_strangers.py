@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 from stablematerials import Pipeline
-from stablematerials.layout import weights_file
-from stablematerials.library import Folder
+from stablematerials.core.library import Folder
+from stablematerials.runtime.layout import weights_file
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses pipes, links and a cap on memory")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="uses pipes, links and a cap on memory"
+)
 
 STARTER = Path(__file__).parents[2] / "backend/starter"
 UNET, CONFIG = weights_file("unet_lcm"), "unet_lcm/config.json"
@@ -41,7 +43,9 @@ def model(tmp_path):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     out = tmp_path_factory.mktemp("made")
-    return Pipeline.load("starter", "cpu").generate("sand", sample_size=64, steps=1, out=out)[0].folder
+    return (
+        Pipeline.load("starter", "cpu").generate("sand", sample_size=64, steps=1, out=out)[0].folder
+    )
 
 
 @pytest.fixture
@@ -64,7 +68,11 @@ def nested(path):
 
 def moved_out(path):
     path.touch()
-    path.symlink_to(path.rename(next(p for p in path.parents if p.name in ("model", "material")).with_name("outside")))
+    path.symlink_to(
+        path.rename(
+            next(p for p in path.parents if p.name in ("model", "material")).with_name("outside")
+        )
+    )
 
 
 def endless_index(path):
@@ -77,7 +85,11 @@ def with_options(**options):
 
 
 def assert_refused(result, phrase):
-    assert result.returncode == 2 and phrase in result.stderr.splitlines()[-1] and len(result.stderr) < 1000
+    assert (
+        result.returncode == 2
+        and phrase in result.stderr.splitlines()[-1]
+        and len(result.stderr) < 1000
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,7 +104,8 @@ def assert_refused(result, phrase):
         (CONFIG, moved_out, "leads out of its folder"),
         (UNET, moved_out, "leads out of its folder"),
         ("vae", moved_out, "leads out of its folder"),
-        ("LICENSE", moved_out, "leads out of its folder"),  # Training copies it into the models that it exports.
+        # Training copies it into the models that it exports.
+        ("LICENSE", moved_out, "leads out of its folder"),
         (CONFIG, with_options(layers_per_block=10**9), "layers_per_block"),
         (CONFIG, with_options(time_cond_proj_dim=2**64), "time_cond_proj_dim"),
         (CONFIG, with_options(time_cond_proj_dim=10**12), "where its config needs"),
@@ -100,8 +113,16 @@ def assert_refused(result, phrase):
         (CONFIG, with_options(**{"x" * 500_000: 1}), "not implemented"),
         ("vae/config.json", with_options(in_channels=9.0), "in_channels"),
         ("text_encoder/config.json", with_options(num_hidden_layers=10**9), "num_hidden_layers"),
-        ("text_encoder/config.json", with_options(max_position_embeddings=10**6), "max_position_embeddings"),
-        ("scheduler/scheduler_config.json", with_options(num_train_timesteps=10**12), "num_train_timesteps"),
+        (
+            "text_encoder/config.json",
+            with_options(max_position_embeddings=10**6),
+            "max_position_embeddings",
+        ),
+        (
+            "scheduler/scheduler_config.json",
+            with_options(num_train_timesteps=10**12),
+            "num_train_timesteps",
+        ),
     ],
 )
 def test_a_harmful_model_is_refused(cli, model, file, harm, phrase):
@@ -134,20 +155,25 @@ def test_a_snapshot_in_a_hugging_face_cache_opens(cli, model, tmp_path):
     for file in [file for file in snapshot.rglob("*") if file.is_file()]:
         blob = file.rename(repository / "blobs" / hashlib.sha1(file.read_bytes()).hexdigest())
         file.symlink_to(os.path.relpath(blob, file.parent))
-    (shared := tmp_path / "hub/blobs/ab").mkdir(parents=True)  # Large files are shared between repositories.
+    # Large files are shared between repositories.
+    (shared := tmp_path / "hub/blobs/ab").mkdir(parents=True)
     (blob := (snapshot / UNET).resolve()).symlink_to(blob.rename(shared / ("ab" * 32)))
     assert cli("generate", "sand", "--model", snapshot, *QUICK).returncode == 0
 
 
 def test_links_within_a_model_and_into_a_downloaded_one_are_followed(cli, model, home, tmp_path):
     (model / "vae").symlink_to((model / "vae").rename(model / "vae_2"))
-    (model / "text_encoder").symlink_to(shutil.move(model / "text_encoder", home / "models/a--b/text_encoder"))
+    (model / "text_encoder").symlink_to(
+        shutil.move(model / "text_encoder", home / "models/a--b/text_encoder")
+    )
     (tmp_path / "shortcut").symlink_to(model)
     assert cli("generate", "sand", "--model", tmp_path / "shortcut", *QUICK).returncode == 0
 
 
 def bomb(path):
-    path.write_bytes(path.read_bytes()[:16] + struct.pack(">II", 60_000, 60_000) + path.read_bytes()[24:])
+    path.write_bytes(
+        path.read_bytes()[:16] + struct.pack(">II", 60_000, 60_000) + path.read_bytes()[24:]
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,7 +183,11 @@ def bomb(path):
         ("material.json", vast, "too large"),
         ("material.json", nested, "damaged"),
         ("material.json", moved_out, "has no file"),
-        ("material.json", with_options(model={"name": "starter", "weights": {"vae": []}}), "damaged"),
+        (
+            "material.json",
+            with_options(model={"name": "starter", "weights": {"vae": []}}),
+            "damaged",
+        ),
         ("*_normal.png", pipe, "has no file"),
         ("*_normal.png", vast, "too large"),
         ("*_normal.png", bomb, "too large"),
@@ -169,7 +199,9 @@ def test_a_harmful_material_is_refused(cli, material, tmp_path, file, harm, phra
     assert_refused(cli("export", material, "--out", tmp_path), phrase)
 
 
-@pytest.mark.parametrize("name", ["../outside.png", "{}/outside.png", "..", "", "a\0b", "\ud800", "x" * 5000], ids=len)
+@pytest.mark.parametrize(
+    "name", ["../outside.png", "{}/outside.png", "..", "", "a\0b", "\ud800", "x" * 5000], ids=len
+)
 def test_a_map_is_named_within_its_folder(cli, material, tmp_path, name):
     shutil.copy(material / "preview.png", tmp_path / "outside.png")
     maps = json.loads((material / "material.json").read_text())["maps"]
@@ -185,5 +217,11 @@ def test_a_recipe_chooses_neither_a_model_nor_a_picture(cli, material, model, tm
     record["request"]["image"], record["model"]["name"] = str(secret), str(model)
     (material / "material.json").write_text(json.dumps(record))
     harm(material / "latent.safetensors")
-    varied = Folder.read(Path(cli("vary", material, "--steps", 2, "--device", "cpu").stdout.strip()))
-    assert (varied.recipe.model, varied.recipe.request.image, varied.extra("prompt.png")) == ("starter", None, None)
+    varied = Folder.read(
+        Path(cli("vary", material, "--steps", 2, "--device", "cpu").stdout.strip())
+    )
+    assert (varied.recipe.model, varied.recipe.request.image, varied.extra("prompt.png")) == (
+        "starter",
+        None,
+        None,
+    )

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 from material_helpers import maps_of
 from stablematerials import Pipeline, Request
-from stablematerials.fields import resize
-from stablematerials.maps import USED
+from stablematerials.imaging.lazy import resize
+from stablematerials.imaging.maps import USED
+from stablematerials.imaging.tiling import seam_ratio, wrap
 from stablematerials.networks.unet import UNet
-from stablematerials.tiling import seam_ratio, wrap
 
 AXES = {"y": 2, "x": 3}
 TILES = ["xy", "x", "y", "none"]
@@ -17,7 +17,9 @@ TILES = ["xy", "x", "y", "none"]
 def assert_rolls_only_where_it_tiles(function, x, tile, shift, scale):
     output = function(x)
     for axis, dimension in AXES.items():
-        error = (function(x.roll(shift, dimension)) - output.roll(int(shift * scale), dimension)).norm() / output.norm()
+        error = (
+            function(x.roll(shift, dimension)) - output.roll(int(shift * scale), dimension)
+        ).norm() / output.norm()
         assert error < 1e-4 if axis in tile else error > 1e-2
 
 
@@ -28,26 +30,34 @@ def seeded():
 
 @pytest.mark.parametrize("tile", TILES)
 def test_the_decoder_rolls(pipeline, tile):
-    assert_rolls_only_where_it_tiles(lambda z: pipeline.decode(z, tile), torch.randn(1, 18, 8, 16), tile, 3, 8)
+    assert_rolls_only_where_it_tiles(
+        lambda z: pipeline.decode(z, tile), torch.randn(1, 18, 8, 16), tile, 3, 8
+    )
 
 
 @pytest.mark.parametrize("tile", TILES)
 def test_the_encoder_rolls(pipeline, tile):
-    assert_rolls_only_where_it_tiles(lambda x: pipeline.encode(x, tile), torch.randn(1, 9, 64, 96), tile, 24, 1 / 8)
+    assert_rolls_only_where_it_tiles(
+        lambda x: pipeline.encode(x, tile), torch.randn(1, 9, 64, 96), tile, 24, 1 / 8
+    )
 
 
 @pytest.mark.parametrize("tile", TILES)
 def test_a_unet_step_rolls(pipeline, tile):
     rest = torch.tensor([499]), torch.randn(1, 48), torch.tensor([10.0]), tile
     step = pipeline.unets["lcm"].run
-    assert_rolls_only_where_it_tiles(lambda z: step(UNet.forward, z, *rest), torch.randn(1, 18, 16, 24), tile, 8, 1)
+    assert_rolls_only_where_it_tiles(
+        lambda z: step(UNet.forward, z, *rest), torch.randn(1, 18, 16, 24), tile, 8, 1
+    )
 
 
 @pytest.mark.parametrize("tile", TILES)
 @pytest.mark.parametrize("scale", [0.5, 2])
 def test_resizing_rolls(tile, scale):
     size = int(24 * scale), int(16 * scale)
-    assert_rolls_only_where_it_tiles(lambda x: resize(x, size, tile), torch.randn(1, 2, 16, 24), tile, 6, scale)
+    assert_rolls_only_where_it_tiles(
+        lambda x: resize(x, size, tile), torch.randn(1, 2, 16, 24), tile, 6, scale
+    )
 
 
 def test_resizing_is_antialiased_bicubic_of_the_repeated_tile():
@@ -55,7 +65,9 @@ def test_resizing_is_antialiased_bicubic_of_the_repeated_tile():
     for _ in range(20):
         height, width, *size = (rng.randint(8, 70) for _ in range(4))
         x = torch.randn(1, 2, height, width)
-        repeated = F.interpolate(x.repeat(1, 1, 3, 3), (3 * size[1], 3 * size[0]), mode="bicubic", antialias=True)
+        repeated = F.interpolate(
+            x.repeat(1, 1, 3, 3), (3 * size[1], 3 * size[0]), mode="bicubic", antialias=True
+        )
         middle = repeated[..., size[1] : 2 * size[1], size[0] : 2 * size[0]]
         torch.testing.assert_close(resize(x, size, "xy"), middle, atol=2e-4, rtol=0)
 
@@ -68,17 +80,26 @@ def test_wrap_is_circular_padding_with_its_gradient():
         margins = [margin * (axis in tile) for axis in "xy" for margin in (before, 1)]
         ours, theirs = wrap(x, tile, before), F.pad(x, margins, "circular")
         assert torch.equal(ours, theirs)
-        torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, theirs)))
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.square().sum(), x) for y in (ours, theirs))
+        )
 
 
 def test_starter_materials_have_no_seam():
-    starter, prompts = Pipeline.load("starter", "cpu", "fp32"), ["red brick wall", "gravel", "tree bark", "green grass"]
+    starter = Pipeline.load("starter", "cpu", "fp32")
+    prompts = ["red brick wall", "gravel", "tree bark", "green grass"]
 
     def materials(tile):
-        plans = [starter.plan(Request(prompt, seed=seed, tile=tile)) for seed, prompt in enumerate(prompts)]
-        return torch.cat([starter.decode(starter.sample([plan.request], plan.conditions), tile) for plan in plans])[
-            :, USED
+        plans = [
+            starter.plan(Request(prompt, seed=seed, tile=tile))
+            for seed, prompt in enumerate(prompts)
         ]
+        return torch.cat(
+            [
+                starter.decode(starter.sample([plan.request], plan.conditions), tile)
+                for plan in plans
+            ]
+        )[:, USED]
 
     assert seam_ratio(materials("xy")) <= 1.25
     assert seam_ratio(materials("none")) > 1.5

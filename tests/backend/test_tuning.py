@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from stablematerials.model import Model
-from stablematerials.networks import convolutions
 from stablematerials.networks.layers import Conv
-from stablematerials.networks.norm import TunedGroupNorm
-from stablematerials.networks.tuning import Placement, ProductConv, tune
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.refinement import _detail
+from stablematerials.operations.refinement import _detail
+from stablematerials.runtime import convolutions
+from stablematerials.runtime.model import Model
+from stablematerials.runtime.norm import TunedGroupNorm
+from stablematerials.runtime.variants import Placement, ProductConv, tune
 
 CPU = torch.device("cpu")
 
@@ -31,8 +31,12 @@ def test_convolving_by_products_is_convolving(monkeypatch, seed):
     monkeypatch.setattr(convolutions, "BLOCKS", rng.choice([1, 7, 128]))
     monkeypatch.setattr(convolutions, "KERNELS", rng.choice([3, 128]))
     x = torch.randn(rng.randint(1, 3), 5, rng.choice([1, 2, 6, 13, 40]), rng.choice([1, 3, 8, 25]))
-    weight, bias, tile = torch.randn(7, 5, 3, 3), torch.randn(7), rng.choice(["xy", "x", "y", "none"])
-    results = [(convolutions.winograd(x, weight, bias, tile, side), 1) for side in convolutions.POINTS]
+    weight = torch.randn(7, 5, 3, 3)
+    bias = torch.randn(7)
+    tile = rng.choice(["xy", "x", "y", "none"])
+    results = [
+        (convolutions.winograd(x, weight, bias, tile, side), 1) for side in convolutions.POINTS
+    ]
     results += [(convolutions.unrolled(x, weight, bias, stride, tile), stride) for stride in (1, 2)]
     for result, stride in results:
         exact = plain(x, weight, bias, stride, tile)
@@ -48,7 +52,10 @@ def test_products_serve_wide_layers_in_fp32(dtype, kind):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_large_group_norm(monkeypatch, dtype, on_cpu):
-    """A GPU's way runs here too. The variance is past the range of fp16, and the mean far from 0."""
+    """A GPU's way runs here too.
+
+    The variance is past the range of fp16, and the mean far from 0.
+    """
     norm, _ = torch.nn.GroupNorm(4, 16).requires_grad_(False), torch.manual_seed(0)
     norm.weight.normal_(), norm.bias.normal_()
     x = (4000 + 400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)).to(
@@ -58,7 +65,9 @@ def test_large_group_norm(monkeypatch, dtype, on_cpu):
     monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)
     monkeypatch.delattr(F, "group_norm")
     result = TunedGroupNorm(norm.to(dtype), "norm")(x)
-    assert result.dtype == dtype and (result - exact).norm() / exact.norm() < max(1e-5, torch.finfo(dtype).eps)
+    assert result.dtype == dtype and (result - exact).norm() / exact.norm() < max(
+        1e-5, torch.finfo(dtype).eps
+    )
 
 
 def test_detail_is_taken_without_leaving_the_device():
@@ -77,8 +86,15 @@ def test_weights_are_either_mapped_or_converted_and_never_both(copy, dtype, mapp
 def test_a_material_needs_none_of_the_slow_imports(standin):
     script = f"""
 import sys, stablematerials
-stablematerials.Pipeline.load().generate("oak", image={str(standin / "prompt.png")!r}, sample_size=64)
+pipeline = stablematerials.Pipeline.load()
+pipeline.generate("oak", image={str(standin / "prompt.png")!r}, sample_size=64)
 print(*sys.modules)
 """
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "torch" in modules and not {"torchvision", "timm", "transformers", "torch._dynamo", "sympy"} & set(modules)
+    assert "torch" in modules and not {
+        "torchvision",
+        "timm",
+        "transformers",
+        "torch._dynamo",
+        "sympy",
+    } & set(modules)

@@ -8,19 +8,23 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from stablematerials import client
-from stablematerials.protocol import MAX_MESSAGE_BYTES, PROTOCOL_VERSION, VERSION, Failure
+from stablematerials.core import client
+from stablematerials.core.errors import Failure
+from stablematerials.core.messages import MAX_MESSAGE_BYTES
+from stablematerials.core.version import PROTOCOL_VERSION, VERSION
 
 # A library that prints, from Python and from C, while a job runs.
 NOISY = """
 import os, sys
-sys.addaudithook(lambda event, _: event == "os.mkdir" and (print("noise"), os.write(1, b"more noise")))
-from stablematerials.cli import main
+sys.addaudithook(
+    lambda event, _: event == "os.mkdir" and (print("noise"), os.write(1, b"more noise"))
+)
+from stablematerials.commands.cli import main
 main(["worker"])
 """
 
 
-class Worker:
+class WorkerClient:
     def __init__(self, out):
         self.out, pipe = out, subprocess.PIPE
         self.process = subprocess.Popen(
@@ -32,12 +36,22 @@ class Worker:
         return json.loads(self.process.stdout.readline())
 
     def send(self, message):
-        self.process.stdin.write((message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n")
+        self.process.stdin.write(
+            (message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n"
+        )
         self.process.stdin.flush()
 
     def generate(self, id, **request):
         request = {"text": "sand", "sample_size": 64, **request}
-        self.send({"id": id, "command": "generate", "model": "starter", "out": str(self.out), "request": request})
+        self.send(
+            {
+                "id": id,
+                "command": "generate",
+                "model": "starter",
+                "out": str(self.out),
+                "request": request,
+            }
+        )
 
     def until(self, *events):
         seen = [self.read()]
@@ -48,7 +62,7 @@ class Worker:
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
-    worker = Worker(tmp_path_factory.mktemp("out"))
+    worker = WorkerClient(tmp_path_factory.mktemp("out"))
     with worker.process:
         yield worker
 
@@ -58,7 +72,9 @@ def test_a_job_reports_progress_and_materials(worker):
     worker.generate(1, count=2, seed=8)
     events = worker.until()
     materials = [event["material"] for event in events if event["event"] == "material"]
-    assert events[-1] == {"event": "done", "id": 1} and [material["seed"] for material in materials] == [8, 9]
+    assert events[-1] == {"event": "done", "id": 1} and [
+        material["seed"] for material in materials
+    ] == [8, 9]
     assert Path(materials[1]["maps"]["height"]).is_file()
     assert {"Sampling", "Decoding"} < {event.get("stage") for event in events}
 
@@ -97,7 +113,7 @@ def test_a_bad_message_gets_one_error_and_the_next_job_works(worker, message):
 
 
 def test_it_exits_when_stdin_closes_even_in_a_job(tmp_path):
-    worker = Worker(tmp_path)
+    worker = WorkerClient(tmp_path)
     worker.generate(1, count=64, steps=50, sample_size=512)
     worker.until("device")
     worker.process.stdin.close()
@@ -110,36 +126,73 @@ def test_a_warm_worker_notices_a_changed_model(worker, copy):
         (copy.folder / "sampling.json").write_text(json.dumps({"steps": steps}))
         request = {"text": "sand", "sample_size": 64}
         worker.send(
-            {"id": 1, "command": "generate", "model": str(copy.folder), "out": str(worker.out), "request": request}
+            {
+                "id": 1,
+                "command": "generate",
+                "model": str(copy.folder),
+                "out": str(worker.out),
+                "request": request,
+            }
         )
         assert sum(event.get("stage") == "Sampling" for event in worker.until()) == steps
 
 
 def mangled(chance, line):
     for _ in range(chance.randint(1, 3)):
-        at, junk = chance.randrange(len(line)), [chance.randbytes(2), b'"', b"[", b"}", b"\\ud800", b"1e999", b"-", b""]
+        at = chance.randrange(len(line))
+        junk = [chance.randbytes(2), b'"', b"[", b"}", b"\\ud800", b"1e999", b"-", b""]
         line = line[:at] + chance.choice(junk) + line[at + chance.randrange(3) :]
     return line.replace(b"\n", b"")
 
 
 def odd_value(chance, depth=0):
-    values = [None, True, -1, 2**70, 0.5, float("nan"), "", "\0", "\ud800", "x" * 5000, "starter", "a/b"]
+    values = [
+        None,
+        True,
+        -1,
+        2**70,
+        0.5,
+        float("nan"),
+        "",
+        "\0",
+        "\ud800",
+        "x" * 5000,
+        "starter",
+        "a/b",
+    ]
     if depth < 2:
-        values += [[odd_value(chance, depth + 1)] * chance.randrange(3), {"text": odd_value(chance, depth + 1)}]
+        values += [
+            [odd_value(chance, depth + 1)] * chance.randrange(3),
+            {"text": odd_value(chance, depth + 1)},
+        ]
     return chance.choice(values)
 
 
 def test_random_and_mangled_lines_each_get_one_answer_and_end_no_other_job(worker, tmp_path):
     chance, lines, jobs = random.Random(0), [], []
     for id in range(1000, 1600):
-        message = {"id": id, "command": "check", "model": "starter", "request": {"text": "sand", "seed": 1}}
+        message = {
+            "id": id,
+            "command": "check",
+            "model": "starter",
+            "request": {"text": "sand", "seed": 1},
+        }
         kind = chance.randrange(6)
         if kind == 0:
-            message[chance.choice(["request", "device", "precision", "out", "x"])] = odd_value(chance)
+            message[chance.choice(["request", "device", "precision", "out", "x"])] = odd_value(
+                chance
+            )
         elif kind == 1:
-            message["request"][chance.choice(["text", "size", "seed", "tile", "image", "edit"])] = odd_value(chance)
+            message["request"][chance.choice(["text", "size", "seed", "tile", "image", "edit"])] = (
+                odd_value(chance)
+            )
         elif kind == 2:
-            message = {"id": id, "command": "sheet", "cells": [odd_value(chance)], "out": str(tmp_path / str(id))}
+            message = {
+                "id": id,
+                "command": "sheet",
+                "cells": [odd_value(chance)],
+                "out": str(tmp_path / str(id)),
+            }
         line = json.dumps(message).encode()
         if kind == 3:  # Its id is left alone, or it could become another job's.
             line = line[:12] + mangled(chance, line[12:])
@@ -148,20 +201,26 @@ def test_random_and_mangled_lines_each_get_one_answer_and_end_no_other_job(worke
         lines.append(line)
         jobs += [id] * (kind in (0, 1, 2, 5))
     lines += [
-        b'{"id": 7, "command": "check", "model": ' + b"[" * deep + b"]" * deep + b"}" for deep in range(970, 1001)
+        b'{"id": 7, "command": "check", "model": ' + b"[" * deep + b"]" * deep + b"}"
+        for deep in range(970, 1001)
     ]
     sender = threading.Thread(target=lambda: [worker.send(line) for line in lines])
     sender.start()
     endings = [worker.until()[-1] for _ in lines]
     sender.join()
     counts = Counter(ending["id"] for ending in endings)
-    assert all(counts[id] == 1 for id in jobs) and {ending["event"] for ending in endings} == {"done", "error"}
+    assert all(counts[id] == 1 for id in jobs) and {ending["event"] for ending in endings} == {
+        "done",
+        "error",
+    }
     assert not [ending for ending in endings if "Unexpected" in ending.get("problem", "")]
     worker.generate(9)
     assert worker.until()[-1] == {"event": "done", "id": 9}
 
 
-@pytest.mark.parametrize("message", [{"command": "generate"}, {"command": "dance"}, {"command": "cancel", "x": 1}])
+@pytest.mark.parametrize(
+    "message", [{"command": "generate"}, {"command": "dance"}, {"command": "cancel", "x": 1}]
+)
 def test_a_bad_message_with_the_id_of_a_running_job_does_not_end_it(worker, message):
     worker.generate(5, count=64, steps=50)
     worker.send({"id": 5, **message})
@@ -174,7 +233,7 @@ def test_a_bad_message_with_the_id_of_a_running_job_does_not_end_it(worker, mess
 def test_a_message_far_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
     import resource
 
-    worker = Worker(tmp_path)
+    worker = WorkerClient(tmp_path)
     with worker.process:
         resource.prlimit(worker.process.pid, resource.RLIMIT_AS, (2**28, 2**28))
         worker.process.stdin.write(b"x" * 2 * MAX_MESSAGE_BYTES)
@@ -186,13 +245,18 @@ def test_a_message_far_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
 
 
 def greeting(protocol=PROTOCOL_VERSION, version=VERSION):
-    return f"echo '{json.dumps({'event': 'ready', 'id': None, 'protocol': protocol, 'version': version})}'"
+    ready = {"event": "ready", "id": None, "protocol": protocol, "version": version}
+    return f"echo '{json.dumps(ready)}'"
 
 
-REFUSAL = json.dumps({"event": "error", "id": 1, "problem": "No command.", "remedy": "Choose.", "bad_input": True})
+REFUSAL = json.dumps(
+    {"event": "error", "id": 1, "problem": "No command.", "remedy": "Choose.", "bad_input": True}
+)
 ENGINES = {
     "version 9.0, which .* cannot talk to. Use Repair": f"{greeting(99, '9.0')}; cat",
-    "No command. Choose. The engine is version 0.1.0, not": f"{greeting(version='0.1.0')}; echo '{REFUSAL}'; cat",
+    "No command. Choose. The engine is version 0.1.0, not": (
+        f"{greeting(version='0.1.0')}; echo '{REFUSAL}'; cat"
+    ),
     "answer cannot be read": f"{greeting()}; echo noise; cat",
     "exit code -9, as when memory runs out": f"{greeting()}; kill -9 $$",
     "said nothing for 1 s": f"{greeting()}; exec sleep 600",
@@ -203,10 +267,13 @@ ENGINES = {
 @pytest.mark.parametrize("phrase", ENGINES)
 def test_the_client_explains_a_faulty_engine_and_then_uses_a_noisy_one(tmp_path, phrase):
     faulty, noisy = tmp_path / "faulty", tmp_path / "noisy"
-    for python, script in ((faulty, ENGINES[phrase]), (noisy, f'printf "a\\nbanner"; exec "{sys.executable}" "$@"')):
+    for python, script in (
+        (faulty, ENGINES[phrase]),
+        (noisy, f'printf "a\\nbanner"; exec "{sys.executable}" "$@"'),
+    ):
         python.write_text(f"#!/bin/sh\n{script}\n")
         python.chmod(0o755)
-    worker = client.Worker(os.environ, tmp_path / "log")
+    worker = client.WorkerClient(os.environ, tmp_path / "log")
     worker.patience_seconds = 1
     with pytest.raises(Failure, match=phrase):
         worker.run(faulty, {"command": "check"}, print, threading.Event())

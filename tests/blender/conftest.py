@@ -1,6 +1,7 @@
 """Real `bpy`, with the built zip installed under a path that has spaces and CJK characters.
 
-These tests run in an environment of their own, without torch. STABLEMATERIALS_PYTHON names the backend's.
+These tests run in an environment of their own, without torch. STABLEMATERIALS_PYTHON names the
+backend's.
 """
 
 import atexit
@@ -27,16 +28,25 @@ from blender_helpers import PACKAGE, make_folder  # noqa: E402
 
 @pytest.fixture(scope="session")
 def built_zip():
-    build = [os.environ["STABLEMATERIALS_PYTHON"], ROOT / "build_addon.py", "--out", SANDBOX / "dist"]
+    build = [
+        os.environ["STABLEMATERIALS_PYTHON"],
+        ROOT / "build_addon.py",
+        "--out",
+        SANDBOX / "dist",
+    ]
     here = {"linux": "linux-x64", "win32": "windows-x64", "darwin": "macos-arm64"}[sys.platform]
     return Path(
-        subprocess.run([*build, "--platform", here], check=True, stdout=subprocess.PIPE).stdout.decode().strip()
+        subprocess.run([*build, "--platform", here], check=True, stdout=subprocess.PIPE)
+        .stdout.decode()
+        .strip()
     )
 
 
 @pytest.fixture(scope="session", autouse=True)
 def addon(built_zip):
-    bpy.ops.extensions.package_install_files(filepath=str(built_zip), repo="user_default", enable_on_install=True)
+    bpy.ops.extensions.package_install_files(
+        filepath=str(built_zip), repo="user_default", enable_on_install=True
+    )
     return importlib.import_module(PACKAGE)
 
 

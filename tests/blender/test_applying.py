@@ -15,7 +15,7 @@ def targets():
 
 @pytest.fixture
 def read():
-    return importlib.import_module(f"{PACKAGE}.library").Folder.read
+    return importlib.import_module(f"{PACKAGE}.core.library").Folder.read
 
 
 def slots(obj):
@@ -50,7 +50,9 @@ def test_every_selected_surface_gets_it_and_other_slots_stay(api, folder):
     bpy.context.view_layer.objects.active = slotted
     material = api.apply(folder)
     assert slots(slotted) == [first, material, third] and not slots(unselected)
-    assert slots(plain) == slots(text) and slots(plain)[0].node_tree.nodes["Mapping"].type == "GROUP"
+    assert (
+        slots(plain) == slots(text) and slots(plain)[0].node_tree.nodes["Mapping"].type == "GROUP"
+    )
     assert len(bpy.data.images) == 6
 
 
@@ -67,7 +69,10 @@ def test_an_unselected_linked_duplicate_stays_as_it_was(api, folder):
     bpy.ops.object.duplicate(linked=True)
     duplicate = bpy.context.object
     material = api.apply(folder)
-    assert (slots(original), slots(duplicate)) == ([old], [material]) and original.data == duplicate.data
+    assert (slots(original), slots(duplicate)) == (
+        [old],
+        [material],
+    ) and original.data == duplicate.data
 
 
 def test_data_from_a_library(api, folder, tmp_path):
@@ -77,14 +82,19 @@ def test_data_from_a_library(api, folder, tmp_path):
     bpy.ops.wm.read_homefile(use_empty=True)
     with bpy.data.libraries.load(str(tmp_path / "library.blend"), link=True) as (source, target):
         target.objects, target.meshes = ["Linked"], source.meshes
-    local = [bpy.data.objects.new(f"Local {index}", mesh) for index, mesh in enumerate(target.meshes)]
+    local = [
+        bpy.data.objects.new(f"Local {index}", mesh) for index, mesh in enumerate(target.meshes)
+    ]
     for obj in (*local, *target.objects):
         bpy.context.scene.collection.objects.link(obj)
     with pytest.raises(api.BadInput, match="Linked is linked from a library"):
         api.apply(folder, [*target.objects, *local])
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
-    assert all("stablematerials_recipe" in bpy.data.objects[f"Local {index}"].active_material for index in (0, 1))
+    assert all(
+        "stablematerials_recipe" in bpy.data.objects[f"Local {index}"].active_material
+        for index in (0, 1)
+    )
     assert not slots(bpy.data.objects["Linked"])
 
 
@@ -143,7 +153,9 @@ def test_mark_as_asset(api, folder):
         "PBR",
     }
     assert material.preview.image_size[:] == (32, 32) and material.preview.is_image_custom
-    assert material.preview.image_pixels_float[:3] == pytest.approx(np.array([200, 100, 50]) / 255, abs=0.01)
+    assert material.preview.image_pixels_float[:3] == pytest.approx(
+        np.array([200, 100, 50]) / 255, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,7 +178,9 @@ def test_a_folder_that_cannot_be_trusted(api, folder, change, phrase):
 
 def test_another_tile_size_gives_another_material(api, folder):
     small, large = (api.apply(folder, [add()], tile_size=size) for size in (1, 4))
-    assert [material.stablematerials.tile_size for material in (small, large)] == pytest.approx([1, 4])
+    assert [material.stablematerials.tile_size for material in (small, large)] == pytest.approx(
+        [1, 4]
+    )
 
 
 @pytest.mark.parametrize(("removed", "expected"), [(0, [None, "c"]), (1, ["a", "c"])])
@@ -179,7 +193,9 @@ def test_the_slot_is_found_again_after_slots_were_removed(targets, read, folder,
     plane.active_material_index = removed
     bpy.ops.object.material_slot_remove()
     applied = targets.apply(read(folder), chosen, 1)
-    assert slots(plane) == [bpy.data.materials[name] if name else applied.material for name in expected]
+    assert slots(plane) == [
+        bpy.data.materials[name] if name else applied.material for name in expected
+    ]
     assert bool(applied.skipped) == (removed == 1)
 
 
@@ -194,7 +210,9 @@ def test_uv_size_is_of_the_selected_faces_and_of_disabled_objects_too(targets, t
     select_faces(cube, top)
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
-    assert [target.metres_per_uv for target in targets.snapshot(bpy.data.objects)] == pytest.approx([8, 20])
+    assert [target.metres_per_uv for target in targets.snapshot(bpy.data.objects)] == pytest.approx(
+        [8, 20]
+    )
 
 
 def test_a_named_object_with_no_selected_face_is_an_error(api, folder):
@@ -210,11 +228,16 @@ def test_hundreds_of_objects_share_one_material_across_ticks(targets, read, fold
     for obj in objects:
         bpy.context.scene.collection.objects.link(obj)
     assert len(list(targets.applying(read(folder), targets.snapshot(objects), 1))) == 10
-    assert {obj.active_material for obj in objects} == set(bpy.data.materials) and len(bpy.data.materials) == 1
+    assert {obj.active_material for obj in objects} == set(bpy.data.materials) and len(
+        bpy.data.materials
+    ) == 1
 
 
-def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(api, addon, read, folder, tmp_path):
-    material, moss = api.apply(folder), images_of(api.apply(make_folder(tmp_path / "moss", text="Moss")))["basecolor"]
+def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(
+    api, addon, read, folder, tmp_path
+):
+    material = api.apply(folder)
+    moss = images_of(api.apply(make_folder(tmp_path / "moss", text="Moss")))["basecolor"]
     painted = images_of(material)["basecolor"]
     painted.pixels[0] = 0.5
     layer = material.node_tree.nodes.new("ShaderNodeTexImage")
@@ -228,6 +251,8 @@ def test_what_was_prepared_in_steps_is_used_once(api, addon, read, folder):
     list(addon.scene.materials.preparing(read(folder), triplanar=True))
     prepared = set(bpy.data.node_groups)
     api.apply(folder, [add(uv=False)])
-    assert set(bpy.data.node_groups) == prepared and len(prepared) == 3 and len(bpy.data.images) == 6
+    assert (
+        set(bpy.data.node_groups) == prepared and len(prepared) == 3 and len(bpy.data.images) == 6
+    )
     api.apply(folder, [add(uv=False)], tile_size=2)
     assert len(bpy.data.node_groups) == 6

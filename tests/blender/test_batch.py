@@ -47,15 +47,34 @@ def test_the_command_writes_a_library_that_another_blender_reads_elsewhere(addon
     picture = bpy.data.images.new("picture", 16, 16, float_buffer=True)
     picture.file_format, picture.filepath_raw = "OPEN_EXR", str(tmp_path / "a.exr")
     picture.save()
-    rows = ["Prompt;Seed;Image;Name;Catalogue;Tags", "red brick;1;;;Walls/苔: old;hero, 苔", ";2;a.exr;Scan"]
+    rows = [
+        "Prompt;Seed;Image;Name;Catalogue;Tags",
+        "red brick;1;;;Walls/苔: old;hero, 苔",
+        ";2;a.exr;Scan",
+    ]
     (tmp_path / "sheet.csv").write_text("\n".join(rows), encoding="utf-8")
     out = tmp_path / "out"
-    arguments = ["batch", str(tmp_path / "sheet.csv"), "--sample-size", "64", "--steps", "1", "--out", str(out)]
+    arguments = [
+        "batch",
+        str(tmp_path / "sheet.csv"),
+        "--sample-size",
+        "64",
+        "--steps",
+        "1",
+        "--out",
+        str(out),
+    ]
     assert addon.command.main(arguments) == 0
-    assert "(2 added)" in capsys.readouterr().err and len(list(out.glob("reports/*/contact_001.jpg"))) == 1
+    assert (
+        "(2 added)" in capsys.readouterr().err
+        and len(list(out.glob("reports/*/contact_001.jpg"))) == 1
+    )
     next(out.glob("library/red_brick_1_*.blend")).unlink()
     assert addon.command.main(arguments) == 0
-    assert "Made 0 materials" in (said := capsys.readouterr().err) and "(1 added, 1 there already)" in said
+    assert (
+        "Made 0 materials" in (said := capsys.readouterr().err)
+        and "(1 added, 1 there already)" in said
+    )
     assert addon.command.main([*arguments, "--tile-size", "0"]) == 2
 
     moved = (out / "library").rename(tmp_path / "moved")
@@ -64,23 +83,38 @@ def test_the_command_writes_a_library_that_another_blender_reads_elsewhere(addon
         for file in sorted(Path(sys.argv[1]).glob("*.blend")):
             bpy.ops.wm.open_mainfile(filepath=str(file))
             (material,) = bpy.data.materials
-            data, sizes = material.asset_data, [image.size[0] for image in images_of(material).values()]
+            data = material.asset_data
+            sizes = [image.size[0] for image in images_of(material).values()]
             is_shown = len(set(material.preview.image_pixels[:])) > 10
-            print("asset", json.dumps([material.name, data.catalog_id, data.tags.keys(), sizes, is_shown]))
+            facts = [material.name, data.catalog_id, data.tags.keys(), sizes, is_shown]
+            print("asset", json.dumps(facts))
     """
     lines = other_blender(script, moved).splitlines()
     scan, brick = (json.loads(line[6:]) for line in lines if line.startswith("asset "))
     assert (scan[0], catalogs(moved)[scan[1]]) == ("Scan", "StableMaterials")
     assert (brick[0], catalogs(moved)[brick[1]]) == ("red brick 1", "Walls/苔- old")
-    assert {"red", "brick", "hero", "苔"} <= set(brick[2]) and scan[3:] == brick[3:] == [[64] * 5, True]
+    assert {"red", "brick", "hero", "苔"} <= set(brick[2]) and scan[3:] == brick[3:] == [
+        [64] * 5,
+        True,
+    ]
 
 
-def test_ctrl_c_stops_a_batch_although_blender_would_ignore_it(addon, assets, tmp_path, capsys, monkeypatch):
+def test_ctrl_c_stops_a_batch_although_blender_would_ignore_it(
+    addon, assets, tmp_path, capsys, monkeypatch
+):
     (tmp_path / "sheet.txt").write_text("sand\nmoss\n")
     monkeypatch.setattr(assets.AssetLibrary, "add", lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    assert addon.command.main(["batch", str(tmp_path / "sheet.txt"), "--sample-size=64", f"--out={tmp_path}"]) == 1
-    assert "was cancelled" in capsys.readouterr().err and len(list(tmp_path.glob("*/material.json"))) == 1
+    assert (
+        addon.command.main(
+            ["batch", str(tmp_path / "sheet.txt"), "--sample-size=64", f"--out={tmp_path}"]
+        )
+        == 1
+    )
+    assert (
+        "was cancelled" in capsys.readouterr().err
+        and len(list(tmp_path.glob("*/material.json"))) == 1
+    )
     assert list(tmp_path.glob("reports/*/report.csv"))
 
 
@@ -89,7 +123,8 @@ def test_an_asset_shows_its_maps_at_its_tile_size(shelve):
     material = appended(*shelve.root.glob("*.blend"))
     add().data.materials.append(material)
     red = srgb(probe(material, "Base Color"))[16, :, 0]
-    assert np.allclose(red[4:], (np.arange(4, 32) + 0.5) / 64, atol=0.02)  # Half of a 2 m tile, over UVs of 1 m.
+    # Half of a 2 m tile, over UVs of 1 m.
+    assert np.allclose(red[4:], (np.arange(4, 32) + 0.5) / 64, atol=0.02)
     assert all(image.packed_file for image in images_of(material).values())
 
 
@@ -116,17 +151,25 @@ def test_a_painted_map_reaches_the_asset_that_it_belongs_to(shelve, folder):
 def test_the_users_catalogues_stay_and_are_used(shelve, tmp_path):
     shelve()
     file, own = shelve.root / "blender_assets.cats.txt", "11111111-2222-3333-4444-555555555555"
-    edited = file.read_text().replace("Walls/Brick", "Walls/Masonry") + f"# Mine\n{own}:Ground:Ground"
+    edited = (
+        file.read_text().replace("Walls/Brick", "Walls/Masonry") + f"# Mine\n{own}:Ground:Ground"
+    )
     file.write_text(edited)
     shelve(folder=make_folder(tmp_path / "second", text="second"))
     assert file.read_text() == edited
     shelve("ground/Sand", folder=make_folder(tmp_path / "third", text="third"))
     assert file.read_text().startswith(edited + "\n")
-    assert list(catalogs(shelve.root).values()) == ["Walls", "Walls/Masonry", "Ground", "Ground/Sand"]
+    assert list(catalogs(shelve.root).values()) == [
+        "Walls",
+        "Walls/Masonry",
+        "Ground",
+        "Ground/Sand",
+    ]
 
 
 def test_an_asset_that_cannot_be_written_leaves_nothing_and_the_next_run_works(shelve, api):
-    (blocker := shelve.root / ".stablematerials/draft@").mkdir(parents=True)  # Where Blender writes first.
+    # Where Blender writes first.
+    (blocker := shelve.root / ".stablematerials/draft@").mkdir(parents=True)
     with pytest.raises(api.Failure, match=r"Cannot write to the asset library .* --library"):
         shelve()
     assert not list(shelve.root.glob("*.blend"))

@@ -30,7 +30,9 @@ def test_the_panels_edits_make_new_materials_that_keep_the_tweaks(api):
     varied = plane.active_material
     assert recipe(varied)["parent"]["key"] == original["stablematerials_key"]
     assert np.array_equal(pixels(original), before) and not np.array_equal(pixels(varied), before)
-    assert (varied.stablematerials.tile_size, varied.stablematerials.rotation) == pytest.approx((2, 0.5))
+    assert (varied.stablematerials.tile_size, varied.stablematerials.rotation) == pytest.approx(
+        (2, 0.5)
+    )
     bpy.ops.stablematerials.refine(size="1024")
     assert pixels(plane.active_material).shape == (1024, 1024, 3)
     with pytest.raises(api.BadInput, match="Refine it"):
@@ -45,7 +47,9 @@ def test_a_painted_mask_on_a_painted_material_whose_folder_is_gone(api, home):
     images_of(original)["height"].pixels[:] = [0.25, 0.25, 0.25, 1] * 64 * 64
     painted = np.zeros((40, 100, 4), np.float32)
     painted[30:, :20] = 1  # The top left corner: Blender's rows run upwards.
-    settings.mask, settings.edit_prompt, settings.count = bpy.data.images.new("Mask", 100, 40, alpha=True), "moss", 1
+    settings.mask = bpy.data.images.new("Mask", 100, 40, alpha=True)
+    settings.edit_prompt = "moss"
+    settings.count = 1
     settings.mask.pixels.foreach_set(painted.ravel())
     bpy.ops.stablematerials.repaint()
     still_blue = (pixels(plane.active_material) == (0, 0, 255)).all(2)
@@ -58,7 +62,12 @@ def test_a_texture_set_is_refined_onto_the_selection(api, addon, folder, tmp_pat
     plane = add()
     assert api.refine(folder, sample_size=64) == plane.active_material
     assert pixels(plane.active_material).shape == (128, 128, 3)
-    assert addon.command.main(["vary", str(folder), "--sample-size", "64", "--out", str(tmp_path / "out")]) == 0
+    assert (
+        addon.command.main(
+            ["vary", str(folder), "--sample-size", "64", "--out", str(tmp_path / "out")]
+        )
+        == 0
+    )
     assert len(list((tmp_path / "out").iterdir())) == 1
 
 
@@ -69,4 +78,6 @@ def test_export(api, addon, folder, tmp_path):
     assert (orm == (255, 153, 51)).all()
     bpy.ops.stablematerials.export(directory=str(tmp_path), preset="godot", format="webp")
     assert addon.command.main(["export", str(folder), "--out", str(tmp_path)]) == 0
-    assert (tmp_path / "known_godot/known_albedo.webp").exists() and (tmp_path / "known_gltf/known_orm.png").exists()
+    assert (tmp_path / "known_godot/known_albedo.webp").exists() and (
+        tmp_path / "known_gltf/known_orm.png"
+    ).exists()

@@ -33,13 +33,19 @@ def test_the_operator_textures_from_text_and_from_an_image_and_cycles_renders_it
     assert recipe(plane.active_material)["request"]["text"] == ""
     bricks = render()
     assert len(plane.material_slots) == 1
-    assert bare.std() < 0.02 and grass.mean((0, 1)).argmax() == 1 and bricks.mean((0, 1)).argmax() == 0
+    assert (
+        bare.std() < 0.02 and grass.mean((0, 1)).argmax() == 1 and bricks.mean((0, 1)).argmax() == 0
+    )
     assert min(picture.std((0, 1)).max() / picture.mean() for picture in (grass, bricks)) > 0.05
 
 
 def test_the_operator_without_arguments_reads_the_panel():
     plane, settings = add(), bpy.context.scene.stablematerials
-    settings.prompt, settings.count, settings.use_seed, settings.seed, settings.tile_size = "sand", 1, True, 9, 3
+    settings.prompt = "sand"
+    settings.count = 1
+    settings.use_seed = True
+    settings.seed = 9
+    settings.tile_size = 3
     bpy.ops.stablematerials.generate(size=64)
     request = recipe(plane.active_material)["request"]
     assert (request["text"], request["seed"], request["size"]) == ("sand", 9, [64, 64])
@@ -50,7 +56,9 @@ def test_the_api_returns_the_material_and_names_the_model(api, capsys):
     chosen, selected = add(), add()
     material = api.generate("sand", objects=[chosen], **QUICK)
     assert chosen.active_material == material and selected.active_material is None
-    assert "model starter" in (said := capsys.readouterr().out) and "stablematerials download" in said
+    assert (
+        "model starter" in (said := capsys.readouterr().out) and "stablematerials download" in said
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +89,9 @@ def test_regenerating_keeps_tweaks_and_needs_neither_the_folder_nor_the_picture(
     (tmp_path / "out").rename(tmp_path / "gone")
     assert images_of(api.regenerate(material))["basecolor"].packed_file.data == before
     bpy.ops.stablematerials.regenerate(size="256")
-    assert plane.active_material == material and material.stablematerials.rotation == pytest.approx(0.5)
+    assert plane.active_material == material and material.stablematerials.rotation == pytest.approx(
+        0.5
+    )
 
     def sizes(tree):
         own = {node.image.size[0] for node in tree.nodes if node.type == "TEX_IMAGE"}
@@ -106,12 +116,30 @@ def test_the_command_textures_a_scene_and_sets_the_exit_status(addon, tmp_path, 
     add().name = "Wall"
     add().name = "Other"
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "in.blend"))
-    scene = ["--open", str(tmp_path / "in.blend"), "--objects", "Wall", "--save", str(tmp_path / "out.blend")]
+    scene = [
+        "--open",
+        str(tmp_path / "in.blend"),
+        "--objects",
+        "Wall",
+        "--save",
+        str(tmp_path / "out.blend"),
+    ]
     arguments = ["generate", "sand", "--count", "2", "--sample-size", "64", "--json", *scene]
     assert addon.command.main(arguments) == 0
-    assert len([json.loads(line) for line in capsys.readouterr().out.splitlines() if line.startswith("{")]) == 2
+    assert (
+        len(
+            [
+                json.loads(line)
+                for line in capsys.readouterr().out.splitlines()
+                if line.startswith("{")
+            ]
+        )
+        == 2
+    )
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "out.blend"))
-    assert bpy.data.objects["Wall"].active_material and not bpy.data.objects["Other"].active_material
+    assert (
+        bpy.data.objects["Wall"].active_material and not bpy.data.objects["Other"].active_material
+    )
     assert len([material for material in bpy.data.materials if material.asset_data]) == 2
     for refused in (arguments, ["generate"], ["generate", "a", "--objects", "Wall"], ["dance"]):
         assert addon.command.main(refused) == 2

@@ -1,4 +1,6 @@
-"""Set-up with the zip's own uv, against a package index on loopback whose packages are tiny stand-ins."""
+"""Set-up with the zip's own uv, against a package index on loopback whose packages are tiny
+stand-ins.
+"""
 
 import importlib
 import json
@@ -58,7 +60,9 @@ def wheel(folder, name, version, files, requires=""):
     with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
         for file, contents in files.items():
             archive.writestr(file, contents)
-        archive.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"]))
+        archive.writestr(
+            f"{info}/RECORD", "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+        )
     return path
 
 
@@ -80,7 +84,9 @@ class Machine:
                 machine.requests.append(self.path)
                 machine.on_request(self.path)
 
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root / "index"))
+        self.server = ThreadingHTTPServer(
+            ("127.0.0.1", 0), partial(Handler, directory=root / "index")
+        )
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
 
     def ship(self, digest, torch="2.0", worker=WORKER, offline=None):
@@ -101,10 +107,15 @@ class Machine:
         def progress(stage, fraction):
             self.stages.append(stage)
 
-        return module("installer").Installer(environment, variables, progress, threading.Event(), online, "nvidia")
+        return module("installer").Installer(
+            environment, variables, progress, threading.Event(), online, "nvidia"
+        )
 
     def stall(self):
-        """Hold back the download of torch. Returns the events of its beginning and of its release."""
+        """Hold back the download of torch.
+
+        Returns the events of its beginning and of its release.
+        """
         begun, released = threading.Event(), threading.Event()
         self.on_request = lambda path: path.endswith(".whl") and (begun.set(), released.wait(60))
         return begun, released
@@ -128,7 +139,10 @@ def machine(addon, tmp_path, monkeypatch):
 
 def test_from_nothing_to_ready_and_back(machine):
     assert machine.state == "MISSING"
-    assert machine.installer().install() == "Set-up is complete, and uses the graphics card (device 2.0)."
+    assert (
+        machine.installer().install()
+        == "Set-up is complete, and uses the graphics card (device 2.0)."
+    )
     assert machine.state == "READY" and machine.stages[-1] == "Testing"
     assert any(stage.startswith("Fetching") for stage in machine.stages)
     assert importlib.util.find_spec("torch") is None
@@ -139,7 +153,8 @@ def test_from_nothing_to_ready_and_back(machine):
 
 def test_without_a_card_the_general_build_stands_in_for_an_unreachable_index(machine):
     installer = replace(machine.installer(), build="cpu")
-    installer.variables |= {"HTTPS_PROXY": "http://127.0.0.1:9", "UV_HTTP_RETRIES": "0"}  # Our own index is plain HTTP.
+    # Our own index is plain HTTP.
+    installer.variables |= {"HTTPS_PROXY": "http://127.0.0.1:9", "UV_HTTP_RETRIES": "0"}
     assert "its general build" in installer.install() and machine.state == "READY"
 
 
@@ -151,8 +166,10 @@ def test_another_build_of_torch_replaces_the_installed_one(machine):
 
 def test_cancelling_and_resuming(machine, addon):
     installer, gate = machine.installer(), threading.Event()
-    machine.on_request = lambda path: path.endswith(".whl") and (installer.cancelled.set(), gate.wait(30))
-    with pytest.raises(addon.protocol.Cancelled):
+    machine.on_request = lambda path: (
+        path.endswith(".whl") and (installer.cancelled.set(), gate.wait(30))
+    )
+    with pytest.raises(addon.core.errors.Cancelled):
         installer.install()
     assert not is_running(installer._uv_path)
     gate.set()
@@ -167,7 +184,11 @@ def test_an_upgrade_of_the_add_on_needs_no_network(machine):
     machine.requests.clear()
     assert machine.state == "STALE"
     machine.installer(online=False).install()
-    assert (machine.state, machine.installed("stablematerials/digest").read_text(), machine.requests) == (
+    assert (
+        machine.state,
+        machine.installed("stablematerials/digest").read_text(),
+        machine.requests,
+    ) == (
         "READY",
         "second",
         [],
@@ -236,12 +257,16 @@ def test_the_disk_is_checked_once(machine, monkeypatch):
 
 def test_a_read_only_folder_and_a_disk_that_fills(machine, api):
     installer = machine.installer()
-    with read_only(installer.log.parent), pytest.raises(api.Failure, match="Make the folder writable"):
+    with (
+        read_only(installer.log.parent),
+        pytest.raises(api.Failure, match="Make the folder writable"),
+    ):
         installer.install()
     with full_disk(2**20), pytest.raises(api.Failure, match="Free some space"):
         installer.install()
     real = (machine.bundle / "uv").rename(machine.root / "uv")
-    said = "failed to write to file `torch.bin`: No space left on device (os error 28)"  # As uv does on a full tmpfs.
+    # As uv does on a full tmpfs.
+    said = "failed to write to file `torch.bin`: No space left on device (os error 28)"
     (machine.bundle / "uv").write_text(f"#!/bin/sh\necho '{said}'\nexit 1\n")
     with pytest.raises(api.Failure, match=r"filled the disk.*Free some space"):
         installer.install()
@@ -271,7 +296,8 @@ def test_a_second_blender_is_refused_until_the_first_is_killed(machine, api):
     script = """
         addon = enable()
         session, environment = addon.session.current(), addon.engine.environment
-        session.environment = environment.Environment(Path(sys.argv[1]), environment.Bundle(Path(sys.argv[2])))
+        bundle = environment.Bundle(Path(sys.argv[2]))
+        session.environment = environment.Environment(Path(sys.argv[1]), bundle)
         session.variables = json.loads(sys.argv[3])
         bpy.context.preferences.system.use_online_access = True
         addon.api.setup(torch="nvidia")
@@ -302,12 +328,20 @@ def test_a_job_waits_for_the_update_that_another_has_begun(machine):
         second = pool.submit(machine.installer(online=False).update)
         wait_for(lambda: second.done() or "Waiting for another Blender" in machine.stages)
         released.set()
-    assert "device 3.0.1" in first.result() and second.result() is None and machine.stages.count("Testing") == 2
+    assert (
+        "device 3.0.1" in first.result()
+        and second.result() is None
+        and machine.stages.count("Testing") == 2
+    )
 
 
 def test_disabling_the_add_on_ends_its_set_up(machine, addon):
-    installer, session, (begun, released) = machine.installer(), addon.session.current(), machine.stall()
-    job = addon.jobs.Job("Setting up", lambda job: replace(installer, cancelled=job.cancelled).install())
+    installer = machine.installer()
+    session = addon.session.current()
+    begun, released = machine.stall()
+    job = addon.jobs.Job(
+        "Setting up", lambda job: replace(installer, cancelled=job.cancelled).install()
+    )
     session.submit(session.setup, job)
     addon.session.tick()
     assert begun.wait(60)
@@ -344,7 +378,8 @@ def test_generating_before_set_up_says_how(machine, api):
 def test_the_commands_for_each_machine(machine, platform, card, build, backends):
     hardware = module("hardware")
     commands = map(
-        machine.installer().install_command, hardware.torch_sources(platform, card and hardware.Nvidia(*card), build)
+        machine.installer().install_command,
+        hardware.torch_sources(platform, card and hardware.Nvidia(*card), build),
     )
     assert [dict(pairwise(command)).get("--torch-backend") for command in commands] == backends
 

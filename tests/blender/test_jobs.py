@@ -1,4 +1,7 @@
-"""The queue and the worker's life. Headless, timers never fire, so these tests call the timer's function."""
+"""The queue and the worker's life.
+
+Headless, timers never fire, so these tests call the timer's function.
+"""
 
 import importlib
 import os
@@ -59,7 +62,12 @@ def test_jobs_queue_and_apply_to_what_was_selected_when_they_began(panel):
     assert (renamed.active_material.name, second.active_material.name) == ("first 10", "second 20")
     assert not impostor.material_slots and not bpy.context.object.material_slots
     assert panel.session.message == "Doomed is no longer in this file."
-    assert [folder.name for folder in panel.session.history[:4]] == ["second_20", "first_12", "first_11", "first_10"]
+    assert [folder.name for folder in panel.session.history[:4]] == [
+        "second_20",
+        "first_12",
+        "first_11",
+        "first_10",
+    ]
 
 
 def test_candidates_can_be_picked_and_the_history_lasts(panel, home):
@@ -68,7 +76,7 @@ def test_candidates_can_be_picked_and_the_history_lasts(panel, home):
     panel.pump()
     bpy.ops.stablematerials.apply(folder=str(panel.session.candidates[1]))
     assert plane.active_material.name == "choice 2"
-    history = importlib.import_module(f"{PACKAGE}.library").history(home / "materials")
+    history = importlib.import_module(f"{PACKAGE}.core.library").history(home / "materials")
     assert history[:2] == panel.session.candidates[::-1]
 
 
@@ -105,7 +113,10 @@ def test_opening_a_file_during_a_job(panel, tmp_path, moment):
     assert bpy.app.timers.is_registered(panel.module.tick)
     panel.pump()
     assert not bpy.data.objects[name].material_slots and not bpy.data.materials
-    assert panel.session.history[0].name.startswith(moment) and "in the History" in panel.session.message
+    assert (
+        panel.session.history[0].name.startswith(moment)
+        and "in the History" in panel.session.message
+    )
     bpy.ops.stablematerials.apply(folder=str(panel.session.history[0]))
     assert bpy.data.objects[name].active_material.name.startswith(moment)
 
@@ -122,8 +133,10 @@ def test_two_blenders_make_the_same_materials_in_one_folder(api, addon, tmp_path
         assert "ready\n" in other.stdout
         api.generate("twin", sample_size=64, steps=1, seed=1, count=4, out=tmp_path)
         other.communicate(timeout=120)
-    made = {folder.name: addon.library.Folder.read(folder) for folder in tmp_path.iterdir()}
-    assert other.returncode == 0 and set(made) == {f"twin_{n}{twin}" for n in range(1, 5) for twin in ("", "-2")}
+    made = {folder.name: addon.core.library.Folder.read(folder) for folder in tmp_path.iterdir()}
+    assert other.returncode == 0 and set(made) == {
+        f"twin_{n}{twin}" for n in range(1, 5) for twin in ("", "-2")
+    }
     assert all(folder.is_untouched for folder in made.values())
 
 
@@ -131,7 +144,11 @@ def test_a_download_that_is_refused_or_stalls(panel, addon, tmp_path, monkeypatc
     monkeypatch.setattr(bpy.context.preferences.system, "use_online_access", True)
     session, weights = panel.session, "vae/diffusion_pytorch_model.safetensors"
     with MockHub(Path(__file__).parents[2] / "backend/starter") as hub:
-        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "STABLEMATERIALS_HOME": str(tmp_path)}
+        variables = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HUB_OFFLINE": "0",
+            "STABLEMATERIALS_HOME": str(tmp_path),
+        }
         monkeypatch.setattr(session, "variables", session.variables | variables)
         hub.faults[weights] = [401, "stall"]
         session.submit(session.setup, addon.maintenance.download_job())
@@ -141,7 +158,11 @@ def test_a_download_that_is_refused_or_stalls(panel, addon, tmp_path, monkeypatc
         panel.pump(hub.stalled.is_set)
         bpy.ops.stablematerials.cancel()
         panel.pump()
-        assert hub.stalled.is_set() and not session.message and not list(tmp_path.rglob("download.json"))
+        assert (
+            hub.stalled.is_set()
+            and not session.message
+            and not list(tmp_path.rglob("download.json"))
+        )
 
 
 def test_disabling_the_add_on_in_a_job_leaves_no_timer_and_no_worker():
@@ -155,7 +176,10 @@ def test_disabling_the_add_on_in_a_job_leaves_no_timer_and_no_worker():
         assert process.wait(30) == 0
     finally:
         bpy.ops.preferences.addon_enable(module=PACKAGE)
-    assert sys.modules[PACKAGE].api.generate("again", sample_size=64, steps=1, seed=1).name == "again 1"
+    assert (
+        sys.modules[PACKAGE].api.generate("again", sample_size=64, steps=1, seed=1).name
+        == "again 1"
+    )
 
 
 def test_a_render_ends_a_worker_on_a_gpu_but_not_one_on_the_cpu(panel):
@@ -185,7 +209,8 @@ def test_the_worker_has_none_of_blenders_python_and_dies_with_blender(tmp_path):
     (tmp_path / "stablematerials.py").write_text("raise SystemExit('imported from PYTHONPATH')")
     script = """
         os.environ["PYTHONPATH"] = sys.argv[1]
-        os.environ["LD_LIBRARY_PATH"] = f"{Path(bpy.utils.resource_path('LOCAL')).parent}/lib:/opt/driver"
+        blender = Path(bpy.utils.resource_path("LOCAL")).parent
+        os.environ["LD_LIBRARY_PATH"] = f"{blender}/lib:/opt/driver"
         addon = enable()
         addon.api.generate("sand", sample_size=64)
         print("worker", addon.session.current().worker.connection.process.pid, flush=True)
@@ -193,7 +218,10 @@ def test_the_worker_has_none_of_blenders_python_and_dies_with_blender(tmp_path):
     """
     with other_blender(script, tmp_path, seconds=None) as blender:
         pid = next(line.split()[1] for line in blender.stdout if line.startswith("worker "))
-        variables = dict(entry.partition("=")[::2] for entry in Path(f"/proc/{pid}/environ").read_text().split("\0"))
+        variables = dict(
+            entry.partition("=")[::2]
+            for entry in Path(f"/proc/{pid}/environ").read_text().split("\0")
+        )
         blender.kill()
     assert "PYTHONPATH" not in variables and variables["LD_LIBRARY_PATH"] == "/opt/driver"
     wait_for(lambda: not os.access(f"/proc/{pid}/cwd", os.F_OK), 30)

@@ -19,7 +19,8 @@ def gradients(material, width=2, **camera):
     """Change of (u, v) per metre: first to the right in the picture, then upwards."""
     uv = coordinates(material, width=width, **camera)
     steps = [np.diff(uv, axis=axis).reshape(-1, 2) for axis in (1, 0)]
-    steps = [step[(np.abs(step - np.median(step, 0)) < 0.012).all(1)] for step in steps]  # Not across a tile's edge.
+    # Not across a tile's edge.
+    steps = [step[(np.abs(step - np.median(step, 0)) < 0.012).all(1)] for step in steps]
     return np.array([step.mean(0) for step in steps]) * len(uv) / width
 
 
@@ -65,10 +66,14 @@ def test_rotation_turns_the_picture_and_its_normals_together(api, tmp_path, uv, 
     turn = np.array(Euler((0, 0, angle)).to_matrix())
     near(gradients(material), turn[:2, :2] * [1, size[0] / size[1]] / 2, 0.03)
     near(probe(material, "Normal"), turn @ TILT)
-    assert (material.stablematerials.tile_size, material.stablematerials.rotation) == pytest.approx((2, angle))
+    assert (material.stablematerials.tile_size, material.stablematerials.rotation) == pytest.approx(
+        (2, angle)
+    )
 
 
-@pytest.mark.parametrize("degrees", [(0, 0, 0), (90, 0, 0), (90, 0, 90), (90, 0, 180), (90, 0, 270), (180, 0, 180)])
+@pytest.mark.parametrize(
+    "degrees", [(0, 0, 0), (90, 0, 0), (90, 0, 90), (90, 0, 180), (90, 0, 270), (180, 0, 180)]
+)
 def test_triplanar_is_upright_and_lit_rightly_on_every_side_of_a_turned_cube(api, folder, degrees):
     cube = add("cube", uv=False, rotation=(0.3, 0.5, 0.7))
     cube.scale = (1, 1.5, -2)  # Stretched and mirrored.
@@ -76,7 +81,11 @@ def test_triplanar_is_upright_and_lit_rightly_on_every_side_of_a_turned_cube(api
     mirror = np.diag([1, 1, -1])
     view = np.array(Euler(np.radians(degrees)).to_matrix())
     frame = np.array(cube.rotation_euler.to_matrix()) @ mirror @ view @ np.diag([-1, 1, 1])
-    camera = {"location": frame[:, 2] * 10, "rotation": Matrix(frame.tolist()).to_euler(), "width": 1.8}
+    camera = {
+        "location": frame[:, 2] * 10,
+        "rotation": Matrix(frame.tolist()).to_euler(),
+        "width": 1.8,
+    }
     near(gradients(material, **camera), np.eye(2) / 2)
     near(probe(material, "Normal", **camera), frame @ TILT)
 
@@ -91,7 +100,10 @@ def test_tint_roughness_metal_and_normal_strength(api, folder, uv):
     near(probe(material, "Roughness"), 0.3, 0.005)
     near(probe(material, "Normal"), (0, 0, 1))
     live.override_metal, live.metal = True, 1
-    assert not shader(material).inputs["Metallic"].is_linked and shader(material).inputs["Metallic"].default_value == 1
+    assert (
+        not shader(material).inputs["Metallic"].is_linked
+        and shader(material).inputs["Metallic"].default_value == 1
+    )
     live.override_metal = False
     near(probe(material, "Metallic"), 0.2, 0.005)
 
@@ -117,13 +129,24 @@ def test_displacement_moves_the_surface_and_replaces_the_normal_map(api, folder,
     material = api.apply(folder)
 
     def top():
-        return probe(material, "Roughness", width=0.4, side=40, location=(0, -10, 1), rotation=(math.pi / 2, 0, 0))
+        return probe(
+            material,
+            "Roughness",
+            width=0.4,
+            side=40,
+            location=(0, -10, 1),
+            rotation=(math.pi / 2, 0, 0),
+        )
 
     assert (top()[:, 20, 0] > 0).sum() == 20
     bpy.ops.stablematerials.displace()
-    assert material.stablematerials.displacement == pytest.approx(0.03) and cube.modifiers[-1].render_levels == 8
+    assert (
+        material.stablematerials.displacement == pytest.approx(0.03)
+        and cube.modifiers[-1].render_levels == 8
+    )
     cube.modifiers[-1].render_levels, material.stablematerials.displacement = 3, 0.4
-    assert (top()[:, 20, 0] > 0).sum() == 30  # Height 0.75 is a quarter of 0.4 m above the middle level.
+    # Height 0.75 is a quarter of 0.4 m above the middle level.
+    assert (top()[:, 20, 0] > 0).sum() == 30
     near(probe(material, "Normal", width=0.5), (0, 0, 1))
     material.stablematerials.displacement = 0
     near(probe(material, "Normal", width=0.5) @ (0, 0, 1), TILT[2])
@@ -133,7 +156,10 @@ def test_displacement_moves_the_surface_and_replaces_the_normal_map(api, folder,
 def test_steep_displacement_does_not_move_the_colour(api, tmp_path, uv):
     add(uv=uv)
     material = api.apply(
-        make_folder(tmp_path / "ridged", height=np.tile(np.sin(np.arange(64) * np.pi / 4) / 2 + 0.5, (64, 1)))
+        make_folder(
+            tmp_path / "ridged",
+            height=np.tile(np.sin(np.arange(64) * np.pi / 4) / 2 + 0.5, (64, 1)),
+        )
     )
     flat = coordinates(material, width=1.7)
     api.displace(material)
@@ -147,11 +173,14 @@ def test_eevee_agrees_with_cycles(folder):
         eevee = "BLENDER_EEVEE" if bpy.app.version >= (5, 0) else "BLENDER_EEVEE_NEXT"
         for uv in (True, False):
             bpy.ops.wm.read_homefile(use_empty=True)
-            material = api.apply(sys.argv[1], [add(uv=uv, size=1, location=(9, 0, 0)), add(uv=uv, size=2)], tile_size=2)
+            objects = [add(uv=uv, size=1, location=(9, 0, 0)), add(uv=uv, size=2)]
+            material = api.apply(sys.argv[1], objects, tile_size=2)
             material.stablematerials.rotation, material.stablematerials.break_repetition = 0.5, 1
             for name in ("Base Color", "Normal"):
-                difference = np.abs(probe(material, name, engine=eevee, side=64) - probe(material, name, side=64))
-                assert np.median(difference) < 0.01 and difference.mean() < 0.02, (uv, name, difference.mean())
+                shown = probe(material, name, engine=eevee, side=64)
+                difference = np.abs(shown - probe(material, name, side=64))
+                assert np.median(difference) < 0.01, (uv, name)
+                assert difference.mean() < 0.02, (uv, name, difference.mean())
     """
     other_blender(script, folder, seconds=600)
 
@@ -178,11 +207,15 @@ def test_an_aces_colour_configuration(folder, tmp_path):
         seen = Image.open(next(Path(sys.argv[2]).glob("*/prompt.png"))).getpixel((0, 0))
         assert np.allclose(seen, (255, 128, 0), atol=2), seen
     """
-    other_blender(script, folder, tmp_path / "out", OCIO="ocio://cg-config-v2.1.0_aces-v1.3_ocio-v2.3")
+    other_blender(
+        script, folder, tmp_path / "out", OCIO="ocio://cg-config-v2.1.0_aces-v1.3_ocio-v2.3"
+    )
 
 
 def test_it_is_lit_like_a_surface(api, folder):
-    """With the real shader: a sun that the normals lean towards lights it more than one on the other side."""
+    """With the real shader: a sun that the normals lean towards lights it more than one on the
+    other side.
+    """
     add()
     api.apply(folder)
     bpy.ops.object.light_add(type="SUN", rotation=(0, 0.8, 0))

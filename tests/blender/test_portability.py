@@ -16,7 +16,8 @@ TWEAKED = """
     add()
     live = api.apply(sys.argv[1], tile_size=0.5, projection=sys.argv[4]).stablematerials
     if sys.argv[3] == "True":
-        live.tint, live.roughness, live.normal_strength, live.rotation = (1, 0.5, 0.25, 1), 0.5, 2, 0.3
+        live.tint = (1, 0.5, 0.25, 1)
+        live.roughness, live.normal_strength, live.rotation = 0.5, 2, 0.3
         live.break_repetition, live.displacement = 1, 0.1
 """
 
@@ -49,7 +50,9 @@ def test_a_saved_file_is_whole_without_the_add_on_or_its_folders(api, folder, tm
     other_blender(script, moved, tmp_path / "before.npy", BLENDER_USER_RESOURCES=tmp_path / "fresh")
 
 
-@pytest.mark.parametrize(("tweaked", "projection"), [(False, "uv"), (True, "uv"), (False, "triplanar")])
+@pytest.mark.parametrize(
+    ("tweaked", "projection"), [(False, "uv"), (True, "uv"), (False, "triplanar")]
+)
 def test_gltf(folder, tmp_path, tweaked, projection):
     export = '    bpy.ops.export_scene.gltf(filepath=sys.argv[2], export_format="GLTF_SEPARATE")'
     export += "; os._exit(0)"  # The exporter makes the bpy 4.2 module crash as Python exits.
@@ -59,17 +62,28 @@ def test_gltf(folder, tmp_path, tweaked, projection):
     pbr = material["pbrMetallicRoughness"]
     uses = [pbr["baseColorTexture"], pbr["metallicRoughnessTexture"], material["normalTexture"]]
     colour, packed, normal = (
-        middle(tmp_path / gltf["images"][gltf["textures"][use["index"]]["source"]]["uri"]) for use in uses
+        middle(tmp_path / gltf["images"][gltf["textures"][use["index"]]["source"]]["uri"])
+        for use in uses
     )
-    assert [*colour, *packed[1:], *normal] == pytest.approx([0.25, 0.5, 0.5, 0.6, 0.2, *(TILT / 2 + 0.5)], abs=0.02)
-    for transform in (use["extensions"]["KHR_texture_transform"] for use in uses if projection == "uv"):
+    assert [*colour, *packed[1:], *normal] == pytest.approx(
+        [0.25, 0.5, 0.5, 0.6, 0.2, *(TILT / 2 + 0.5)], abs=0.02
+    )
+    for transform in (
+        use["extensions"]["KHR_texture_transform"] for use in uses if projection == "uv"
+    ):
         assert transform["scale"] == pytest.approx([4, 4])
         assert transform.get("rotation", 0) == pytest.approx(-0.3 * tweaked)
-    factors = [*pbr.get("baseColorFactor", [1] * 4), pbr.get("roughnessFactor", 1), uses[2].get("scale", 1)]
+    factors = [
+        *pbr.get("baseColorFactor", [1] * 4),
+        pbr.get("roughnessFactor", 1),
+        uses[2].get("scale", 1),
+    ]
     assert factors == pytest.approx([1, 0.5, 0.25, 1, 0.5, 2] if tweaked else [1] * 6)
 
 
-@pytest.mark.parametrize(("tweaked", "projection"), [(False, "uv"), (True, "uv"), (False, "triplanar")])
+@pytest.mark.parametrize(
+    ("tweaked", "projection"), [(False, "uv"), (True, "uv"), (False, "triplanar")]
+)
 def test_usd(folder, tmp_path, tweaked, projection):
     other_blender(
         TWEAKED + "    bpy.ops.wm.usd_export(filepath=sys.argv[2])",
@@ -85,10 +99,15 @@ def test_usd(folder, tmp_path, tweaked, projection):
         return shaders[re.search(rf"inputs:{name}\.connect = <.*/(\w+)\.outputs", shader)[1]]
 
     surface = next(shader for shader in shaders.values() if "UsdPreviewSurface" in shader)
-    textures = [source(surface, name) for name in ("diffuseColor", "roughness", "metallic", "normal")]
+    textures = [
+        source(surface, name) for name in ("diffuseColor", "roughness", "metallic", "normal")
+    ]
     files = [tmp_path / re.search("inputs:file = @(.*)@", texture)[1] for texture in textures]
     expected = [(0.25, 0.5, 0.5), [0.6] * 3, [0.2] * 3, TILT / 2 + 0.5]
     np.testing.assert_allclose([middle(file) for file in files], expected, atol=0.02)
     if projection == "uv":
-        scales = [re.search(r"inputs:scale = \((.*), (.*)\)", source(texture, "st")).groups() for texture in textures]
+        scales = [
+            re.search(r"inputs:scale = \((.*), (.*)\)", source(texture, "st")).groups()
+            for texture in textures
+        ]
         np.testing.assert_allclose(np.array(scales, float), [[4, 4]] * 4, rtol=1e-4)

@@ -20,11 +20,15 @@ def module():
 
 @pytest.fixture
 def seen(module, tmp_path):
-    return lambda source: np.asarray(Image.open(module.image_file(source, tmp_path)).convert("RGB"), int)
+    return lambda source: np.asarray(
+        Image.open(module.image_file(source, tmp_path)).convert("RGB"), int
+    )
 
 
 def fill(image, rgb):
-    image.pixels.foreach_set(np.dstack([rgb[::-1], np.ones(rgb.shape[:2])]).astype(np.float32).ravel())
+    image.pixels.foreach_set(
+        np.dstack([rgb[::-1], np.ones(rgb.shape[:2])]).astype(np.float32).ravel()
+    )
     return image
 
 
@@ -80,12 +84,16 @@ def test_paint_on_16_bits_which_blender_packs_as_exr(seen, tmp_path):
 
 
 def test_a_tiff_with_floating_point_colour_is_as_blender_shows_it(seen, tmp_path):
-    (file := tmp_path / "float.tif").write_bytes(tiff(16, 16, 32, (PICTURE / 255).astype("<f4").tobytes(), 3, True))
+    (file := tmp_path / "float.tif").write_bytes(
+        tiff(16, 16, 32, (PICTURE / 255).astype("<f4").tobytes(), 3, True)
+    )
     assert np.abs(seen(file) - PICTURE).max() <= 1
 
 
 def test_a_colour_space_chosen_in_blender_is_heeded(seen, tmp_path):
-    Image.fromarray((linear(PICTURE[..., 0]) * 65535).round().astype(np.uint16)).save(tmp_path / "linear.png")
+    Image.fromarray((linear(PICTURE[..., 0]) * 65535).round().astype(np.uint16)).save(
+        tmp_path / "linear.png"
+    )
     image = bpy.data.images.load(str(tmp_path / "linear.png"))
     image.colorspace_settings.name = "Linear Rec.709"
     assert np.abs(seen(image) - PICTURE[..., :1]).max() <= 1
@@ -114,9 +122,14 @@ def test_a_huge_exr_is_refused_from_its_header(api, seen, tmp_path):
 
 def test_any_prompt_names_a_material_and_a_long_one_says_where_it_was_cut(api, capsys):
     add()
-    material = api.generate("लाल ईंट 🧱/" + "𠮷" * 30 + " Blue Tiles", seed=2147483647, sample_size=64, steps=1)
+    material = api.generate(
+        "लाल ईंट 🧱/" + "𠮷" * 30 + " Blue Tiles", seed=2147483647, sample_size=64, steps=1
+    )
     assert material.name.startswith("लाल ईंट 🧱/") and material.name.endswith(" 2147483647")
-    assert all(block.name.encode()[63:] == b"" for block in (*bpy.data.images, *bpy.data.node_groups, material))
+    assert all(
+        block.name.encode()[63:] == b""
+        for block in (*bpy.data.images, *bpy.data.node_groups, material)
+    )
     assert all(image.name.endswith(".png") for image in bpy.data.images)
     assert "𠮷 Blue Tiles'" in capsys.readouterr().out
 

@@ -33,7 +33,10 @@ def rewrite(material, model="starter", **request):
 def test_a_recipe_chooses_no_model_folder_and_starts_no_download(api, material, tmp_path, home):
     for model in (str(tmp_path / "gift"), "stranger/model"):
         rewrite(material, model)
-        assert json.loads(api.regenerate(material)["stablematerials_recipe"])["model"]["name"] == "starter"
+        assert (
+            json.loads(api.regenerate(material)["stablematerials_recipe"])["model"]["name"]
+            == "starter"
+        )
     rewrite(material, "published")
     with pytest.raises(api.BadInput, match="has not been downloaded"):
         api.regenerate(material)
@@ -63,7 +66,11 @@ def test_hidden_pictures_cannot_be_the_users_own(api, material, secret, tmp_path
     picture.filepath = path.format(secret)
     material["stablematerials_prompt"] = material["stablematerials_preview"] = picture
     rewrite(material, image="prompt.png")
-    for action in (api.regenerate, api.vary, lambda material: bpy.ops.stablematerials.reuse_recipe()):
+    for action in (
+        api.regenerate,
+        api.vary,
+        lambda material: bpy.ops.stablematerials.reuse_recipe(),
+    ):
         with pytest.raises(RuntimeError, match="not in this file's folder"):
             action(material)
     assert len(list(api.export(material, out=tmp_path).iterdir())) == 4  # It needs no prompt.
@@ -80,7 +87,9 @@ def test_a_file_that_its_owner_has_unpacked_still_works(api, addon, material, se
     assert not picture.packed_file and (unpacked / "prompt.png").read_bytes() == secret.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["../../known", "{}", "x" * 5000, 7], ids=lambda name: str(name)[:12])
+@pytest.mark.parametrize(
+    "name", ["../../known", "{}", "x" * 5000, 7], ids=lambda name: str(name)[:12]
+)
 def test_the_name_of_a_materials_folder_is_no_path(addon, material, folder, tmp_path, name):
     material["stablematerials_folder"] = str(folder) if name == "{}" else name
     (scratch := tmp_path / "scratch").mkdir()
@@ -109,7 +118,9 @@ def test_a_map_that_would_never_end(api, material, tmp_path):
         api.export(material, out=tmp_path)
 
 
-@pytest.mark.parametrize("recipe", [7, [1, 2], {"a": 1}, "[" * 100_000], ids=lambda recipe: str(recipe)[:8])
+@pytest.mark.parametrize(
+    "recipe", [7, [1, 2], {"a": 1}, "[" * 100_000], ids=lambda recipe: str(recipe)[:8]
+)
 def test_a_damaged_recipe(api, material, recipe):
     material["stablematerials_recipe"] = recipe
     for action in (api.regenerate, api.vary, api.mark_as_asset):

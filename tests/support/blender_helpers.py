@@ -18,16 +18,25 @@ TILT = np.array([0.48, 0.36, 0.8])  # The normal map of `make_folder`, everywher
 
 
 def make_folder(path, size=(64, 64), text="Known test tiles of clay", **maps):
-    """By default red rises to the right and green upwards, so that base colour shows the texture coordinates."""
+    """By default red rises to the right and green upwards, so that base colour shows the texture
+    coordinates.
+    """
     width, height = size
-    v, u = np.meshgrid(1 - (np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width, indexing="ij")
+    v, u = np.meshgrid(
+        1 - (np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width, indexing="ij"
+    )
     ones = np.ones_like(u)
-    defaults = {"basecolor": np.dstack([u, v, ones / 2]), "normal": ones[..., None] * (TILT / 2 + 0.5)}
+    defaults = {
+        "basecolor": np.dstack([u, v, ones / 2]),
+        "normal": ones[..., None] * (TILT / 2 + 0.5),
+    }
     defaults |= {"height": ones * 0.75, "roughness": ones * 0.6, "metallic": ones * 0.2}
     path.mkdir(parents=True)
     for kind, values in (defaults | maps).items():
         dtype = np.uint16 if kind == "height" else np.uint8
-        Image.fromarray((values * np.iinfo(dtype).max).round().astype(dtype)).save(path / f"known_{kind}.png")
+        Image.fromarray((values * np.iinfo(dtype).max).round().astype(dtype)).save(
+            path / f"known_{kind}.png"
+        )
     Image.new("RGB", (32, 32), (200, 100, 50)).save(path / "preview.png")
     record = {
         "format": 1,
@@ -80,7 +89,11 @@ def probe(material, name, **camera):
     surface = next(node for node in tree.nodes if node.type == "OUTPUT_MATERIAL").inputs["Surface"]
     lift, emission = tree.nodes.new("ShaderNodeVectorMath"), tree.nodes.new("ShaderNodeEmission")
     lift.inputs[1].default_value = (1, 1, 1)  # Light cannot be negative, and a normal can.
-    for link in [(source, lift.inputs[0]), (lift.outputs[0], emission.inputs[0]), (emission.outputs[0], surface)]:
+    for link in [
+        (source, lift.inputs[0]),
+        (lift.outputs[0], emission.inputs[0]),
+        (emission.outputs[0], surface),
+    ]:
         tree.links.new(*link)
     pixels = render(**camera) - 1
     tree.nodes.remove(lift)
@@ -90,7 +103,9 @@ def probe(material, name, **camera):
 
 
 def srgb(linear):
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * np.maximum(linear, 0) ** (1 / 2.4) - 0.055)
+    return np.where(
+        linear <= 0.0031308, 12.92 * linear, 1.055 * np.maximum(linear, 0) ** (1 / 2.4) - 0.055
+    )
 
 
 def wait_for(condition, seconds=120):
@@ -101,10 +116,16 @@ def wait_for(condition, seconds=120):
 
 
 def other_blender(script, *arguments, seconds=120, **variables):
-    """Run a script in another Blender, and wait `seconds` for it, or return it. A variable set to None is removed."""
+    """Run a script in another Blender, and wait `seconds` for it, or return it.
+
+    A variable set to None is removed.
+    """
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **variables}
     start = "import bpy, os, sys\nfrom blender_helpers import *\n"
-    enable = "def enable():\n    bpy.ops.preferences.addon_enable(module=PACKAGE)\n    return sys.modules[PACKAGE]\n"
+    enable = (
+        "def enable():\n    bpy.ops.preferences.addon_enable(module=PACKAGE)\n"
+        "    return sys.modules[PACKAGE]\n"
+    )
     code = f"{start}{enable}{textwrap.dedent(script)}"
     process = subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],

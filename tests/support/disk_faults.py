@@ -1,4 +1,6 @@
-"""Faults that the operating system itself reports, and a record of what has been flushed to disk."""
+"""Faults that the operating system itself reports, and a record of what has been
+flushed to disk.
+"""
 
 import ctypes
 import os
@@ -13,7 +15,10 @@ OVERRIDE_PERMISSIONS = 1 << 1  # CAP_DAC_OVERRIDE
 
 @contextmanager
 def full_disk(size):
-    """No file of this process, or of a child, grows beyond `size`. As on a full disk, the last write is short."""
+    """No file of this process, or of a child, grows beyond `size`.
+
+    As on a full disk, the last write is short.
+    """
     resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
@@ -28,7 +33,9 @@ def read_only(folder):
     """Even for root, whose thread gives up its right to ignore permissions for the while."""
     if sys.platform != "linux":
         pytest.skip("uses Linux's capabilities")
-    libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    libc = ctypes.CDLL(None)
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    sets = (ctypes.c_uint32 * 6)()
     assert libc.capget(header, sets) == 0
     effective, sets[0] = sets[0], sets[0] & ~OVERRIDE_PERMISSIONS
     folder.mkdir(exist_ok=True)
@@ -54,7 +61,10 @@ def flushed_before_renaming():
         flushed.add(os.fstat(descriptor).st_ino)
 
     def watched(rename):
-        return lambda source, target: (before.update({Path(target): set(flushed)}), rename(source, target))[1]
+        return lambda source, target: (
+            before.update({Path(target): set(flushed)}),
+            rename(source, target),
+        )[1]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", flush)

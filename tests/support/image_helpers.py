@@ -5,10 +5,26 @@ import zlib
 
 
 def tiff(width, height, bits, data, channels=1, floats=False):
-    tags = {256: width, 257: height, 258: bits, 259: 1, 262: 1 + (channels > 1), 273: 8, 277: channels, 278: height}
+    tags = {
+        256: width,
+        257: height,
+        258: bits,
+        259: 1,
+        262: 1 + (channels > 1),
+        273: 8,
+        277: channels,
+        278: height,
+    }
     tags |= {279: len(data), 339: 3 if floats else 1}
     entries = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
-    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(data))
+        + data
+        + struct.pack("<H", len(tags))
+        + entries
+        + bytes(4)
+    )
 
 
 def png(width, height, *chunks):

@@ -1,4 +1,6 @@
-"""Reading a material folder with nothing but Pillow, and writing texture sets with known contents."""
+"""Reading a material folder with nothing but Pillow, and writing texture sets with
+known contents.
+"""
 
 import json
 
@@ -36,7 +38,9 @@ def save(path, image, **options):
     """From (1, C, H, W). One channel in a PNG gets 16 bits."""
     path.parent.mkdir(exist_ok=True)
     dtype = np.uint16 if image.shape[1] == 1 and path.suffix == ".png" else np.uint8
-    array = (image[0].permute(1, 2, 0).squeeze(2).numpy() * np.iinfo(dtype).max).round().astype(dtype)
+    array = (
+        (image[0].permute(1, 2, 0).squeeze(2).numpy() * np.iinfo(dtype).max).round().astype(dtype)
+    )
     Image.fromarray(array).save(path, **options)
 
 
@@ -54,6 +58,12 @@ def waves(width=96, height=64):
     ]
     normal = torch.nn.functional.normalize(torch.stack(normal), dim=0) / 2 + 0.5
     colour = [0.6 + 0.2 * a.sin(), 0.4 + 0.1 * b.sin(), 0.2 + 0 * a]
-    return torch.stack([*colour, *normal, 0.5 + 0.2 * (a.sin() + b.sin()), 0.7 + 0.1 * a.cos(), 0.3 + 0.1 * b.cos()])[
-        None
-    ]
+    return torch.stack(
+        [
+            *colour,
+            *normal,
+            0.5 + 0.2 * (a.sin() + b.sin()),
+            0.7 + 0.1 * a.cos(),
+            0.3 + 0.1 * b.cos(),
+        ]
+    )[None]

@@ -1,4 +1,6 @@
-"""The requests of the Hugging Face hub that a download and a data set use, served from a folder on loopback."""
+"""The requests of the Hugging Face hub that a download and a data set use, served from a folder on
+loopback.
+"""
 
 import hashlib
 import json
@@ -11,16 +13,21 @@ class MockHub:
     def __init__(self, folder, repository="gvecchio/StableMaterials"):
         self.repository = repository
         self.files = {
-            path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*")
+            if path.is_file()
         }
         self.files["pipeline.py"] = b"raise SystemExit('remote code ran')"
         self.revision = "1" * 40
         self.fetched = []  # (file, first byte) of each request.
         self.status = None  # Answer everything with this.
         self.refused = None  # Answer 403 for this file.
-        self.faults = {}  # By file, or "listing": what `deliver` does to each of the next requests for it.
+        # By file, or "listing": what `deliver` does to each of the next requests for it.
+        self.faults = {}
         self.stalled, self.closing = threading.Event(), threading.Event()
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (Handler,), {"hub": self}))
+        self.server = ThreadingHTTPServer(
+            ("127.0.0.1", 0), type("Handler", (Handler,), {"hub": self})
+        )
         self.url = f"http://127.0.0.1:{self.server.server_port}"
 
     def __enter__(self):
@@ -44,10 +51,19 @@ class MockHub:
                 "blobId": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest(),
             }
             if name.endswith(".safetensors"):
-                lfs = {"sha256": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
+                lfs = {
+                    "sha256": hashlib.sha256(data).hexdigest(),
+                    "size": len(data),
+                    "pointerSize": 134,
+                }
                 entry |= {"lfs": lfs, "blobId": "0" * 40}
             siblings.append(entry)
-        return {"id": self.repository, "sha": self.revision, "cardData": {"license": "openrail"}, "siblings": siblings}
+        return {
+            "id": self.repository,
+            "sha": self.revision,
+            "cardData": {"license": "openrail"},
+            "siblings": siblings,
+        }
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -59,15 +75,21 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(hub.status or 403, b"{}")
         elif path == f"/api/datasets/{hub.repository}/tree/main":
             tree = [
-                {"type": "file", "path": file, "size": len(data), "oid": "0" * 40} for file, data in hub.files.items()
+                {"type": "file", "path": file, "size": len(data), "oid": "0" * 40}
+                for file, data in hub.files.items()
             ]
             self.answer(200, json.dumps(tree).encode())
         elif self.command == "HEAD":
-            facts = {"Content-Length": len(hub.files[name]), "ETag": '"0"', "X-Repo-Commit": hub.revision}
+            facts = {
+                "Content-Length": len(hub.files[name]),
+                "ETag": '"0"',
+                "X-Repo-Commit": hub.revision,
+            }
             self.answer(200, b"", facts)
         elif path == f"/api/models/{hub.repository}":
             self.deliver(200, json.dumps(hub.listing()).encode(), {}, hub.next_fault("listing"))
-        elif name in hub.files and name.endswith(".safetensors"):  # The hub hands large files over to a CDN.
+        elif name in hub.files and name.endswith(".safetensors"):
+            # The hub hands large files over to a CDN.
             self.answer(302, b"", {"Location": f"{hub.url}/cdn/{name}"})
         elif name.removeprefix("/cdn/") in hub.files:
             self.send_file(name.removeprefix("/cdn/"))
@@ -81,7 +103,12 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
         self.hub.fetched.append((name, start))
         if start and fault != "no range":
-            self.deliver(206, data[start:], {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}, fault)
+            self.deliver(
+                206,
+                data[start:],
+                {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"},
+                fault,
+            )
         else:
             self.deliver(200, data, {}, fault)
 
@@ -94,7 +121,9 @@ class Handler(BaseHTTPRequestHandler):
             case "wrong byte":
                 self.answer(status, body[:-1] + bytes([body[-1] ^ 1]), headers)
             case "sign-in page":
-                self.answer(200, b"<html>Welcome to the hotel</html>", {"Content-Type": "text/html"})
+                self.answer(
+                    200, b"<html>Welcome to the hotel</html>", {"Content-Type": "text/html"}
+                )
             case "too long":
                 self.answer(status, body * 2, {**headers, "Content-Length": None})
             case "cut" | "stall":

@@ -5,17 +5,24 @@ import pyarrow.parquet as pq
 import torch
 from material_helpers import CHANNELS, save, waves
 from safetensors.torch import load_file
-from stablematerials.layout import weights_file
-from stablematerials.pixels import to_image
+from stablematerials.imaging.pixels import to_image
+from stablematerials.runtime.layout import weights_file
 
-COLOURS = {"RedClay001": (1.2, 0.5, 0.5), "green_moss": (0.3, 1.4, 0.6), "Blue Steel": (0.4, 0.9, 3.5)}
+COLOURS = {
+    "RedClay001": (1.2, 0.5, 0.5),
+    "green_moss": (0.3, 1.4, 0.6),
+    "Blue Steel": (0.4, 0.9, 3.5),
+}
 IMAGES = [*CHANNELS, "diffuse", "displacement", "opacity", "specular", "blend_mask"]
 MATSYNTH = pa.schema(
     {
         "name": pa.string(),
         "category": pa.int64(),
         "metadata": pa.struct(
-            dict.fromkeys(["description", "license", "link", "method", "name", "source", "version_date"], pa.string())
+            dict.fromkeys(
+                ["description", "license", "link", "method", "name", "source", "version_date"],
+                pa.string(),
+            )
             | dict.fromkeys(["authors", "maps", "tags"], pa.list_(pa.string()))
             | dict.fromkeys(["height_factor", "height_mean", "physical_size"], pa.float32())
             | {"stationary": pa.bool_()}
@@ -40,11 +47,19 @@ def coloured(gains, width=256, height=256):
 
 def matsynth_row(name, maps, description=None, tags=None, **images):
     def encoded(kind):
-        to_image(maps[:, CHANNELS[kind]], 16 if kind == "height" else 8).save(file := io.BytesIO(), "PNG")
+        to_image(maps[:, CHANNELS[kind]], 16 if kind == "height" else 8).save(
+            file := io.BytesIO(), "PNG"
+        )
         return {"bytes": file.getvalue(), "path": None}
 
     metadata = {"description": description, "tags": tags, "physical_size": float("nan")}
-    return {"name": name, "category": 12, "metadata": metadata, **{kind: encoded(kind) for kind in CHANNELS}, **images}
+    return {
+        "name": name,
+        "category": 12,
+        "metadata": metadata,
+        **{kind: encoded(kind) for kind in CHANNELS},
+        **images,
+    }
 
 
 def write_shard(file, rows):

@@ -1,8 +1,9 @@
 """Use the installed add-on in a real window, with simulated clicks and keys, and take screenshots.
 
-    blender --enable-event-simulate --python tests/window/drive.py -- SCREENSHOTS [LANGUAGE]
+blender --enable-event-simulate --python tests/window/drive.py -- SCREENSHOTS [LANGUAGE]
 
-Needs X11 and scrot. With an empty STABLEMATERIALS_HOME it begins with a real set-up. Exits with 0 if all went well.
+Needs X11 and scrot. With an empty STABLEMATERIALS_HOME it begins with a real set-up. Exits with 0
+if all went well.
 """
 
 import os
@@ -66,7 +67,9 @@ def under_the_pointer():
 
 
 def click(what, across=0.6):
-    """Move down the sidebar until the pointer is over the button whose command or path holds `what`."""
+    """Move down the sidebar until the pointer is over the button whose command or path holds
+    `what`.
+    """
     region = sidebar()
     x = region.x + int(region.width * across)
     for y in range(region.y + region.height - 30, region.y, -12):
@@ -125,14 +128,19 @@ def generate_pick_undo_cancel():
     with bpy.context.temp_override(window=window(), area=editor()):
         bpy.ops.object.shade_flat("EXEC_DEFAULT", True)
     yield from until(lambda: len(session.candidates) == 2)
-    assert "arrived" in bpy.context.active_operator.bl_idname  # Adjusting the earlier operator cannot discard it.
+    # Adjusting the earlier operator cannot discard it.
+    assert "arrived" in bpy.context.active_operator.bl_idname
     yield from screenshot("5-arriving")
     yield from until(lambda: not session.jobs)
     assert len(session.candidates) == 4 and cube().active_material.name == "red brick wall 0"
 
     yield from click(session.candidates[3].name)
     yield from until(lambda: cube().active_material.name == "red brick wall 3", 10)
-    for key, expected in [({}, "red brick wall 0"), ({}, original), ({"shift": True}, "red brick wall 0")]:
+    for key, expected in [
+        ({}, "red brick wall 0"),
+        ({}, original),
+        ({"shift": True}, "red brick wall 0"),
+    ]:
         yield from press("Z", ctrl=True, **key, **over_the_viewport())
         yield 0.5
         assert cube().active_material.name == expected, cube().active_material.name
@@ -171,7 +179,10 @@ def undo_in_edit_mode():
 
 def look_around():
     settings = bpy.context.scene.stablematerials
-    settings.prompt, settings.count, settings.steps, settings.projection = "crocodile skin", 4, "0", "triplanar"
+    settings.prompt = "crocodile skin"
+    settings.count = 4
+    settings.steps = "0"
+    settings.projection = "triplanar"
     settings.tile_size = 2
     yield from click("stablematerials.generate")
     yield from until(lambda: not session.jobs)
@@ -195,7 +206,8 @@ def look_around():
         yield from press("WHEELDOWNMOUSE", x=sidebar().x + 10, y=sidebar().y + 300)
     yield from screenshot("9-editing")
     editor().ui_type = "PREFERENCES"
-    bpy.context.preferences.active_section, bpy.context.window_manager.addon_search = "ADDONS", "StableMaterials"
+    bpy.context.preferences.active_section = "ADDONS"
+    bpy.context.window_manager.addon_search = "StableMaterials"
     with bpy.context.temp_override(window=window(), area=editor()):
         bpy.ops.preferences.addon_expand(module=addon.__name__)
     yield from screenshot("10-preferences")
@@ -205,14 +217,19 @@ def story():
     yield from press("ESC", **over_the_viewport())  # The splash screen.
     if LANGUAGE:
         view = bpy.context.preferences.view
-        view.language, view.use_translate_interface, view.use_translate_new_dataname = LANGUAGE[0], True, True
+        view.language = LANGUAGE[0]
+        view.use_translate_interface = True
+        view.use_translate_new_dataname = True
     yield from show_sidebar()
     if session.environment.state().name in ("MISSING", "UNFINISHED"):
         yield from set_up()
     yield from generate_pick_undo_cancel()
     yield from undo_in_edit_mode()
     yield from look_around()
-    print(f"{len(ticks)} timer ticks; the slowest took (ms):", [round(1000 * tick) for tick in sorted(ticks)[-8:]])
+    print(
+        f"{len(ticks)} timer ticks; the slowest took (ms):",
+        [round(1000 * tick) for tick in sorted(ticks)[-8:]],
+    )
 
 
 def advance(steps=story()):  # noqa: B008

@@ -1,14 +1,18 @@
-"""Random views of (C, H, W) tensors. A material is its eight used channels, and a texture only the first three."""
+"""Random views of (C, H, W) tensors.
+
+A material is its eight used channels, and a texture only the first three.
+"""
 
 import torch
 import torch.nn.functional as F
-from stablematerials.fields import Field
-from stablematerials.maps import NORMAL_XY
+from stablematerials.imaging.lazy import LazyImage
+from stablematerials.imaging.maps import NORMAL_XY
 from torch import Tensor
 
 from .store import Store
 
-X, Y = NORMAL_XY.start, NORMAL_XY.start + 1
+X = NORMAL_XY.start
+Y = NORMAL_XY.start + 1
 
 
 def below(limit: int) -> int:
@@ -49,11 +53,17 @@ def randomly_turned(channels: Tensor) -> Tensor:
 def cropped(values: Tensor, side: int, stride: int = 1, tiles: bool = True) -> Tensor:
     """A square from anywhere on the torus, or from inside the picture if that does not tile."""
     top, left = (
-        below(max(1, length if tiles else length - side + 1)) // stride * stride for length in values.shape[1:]
+        below(max(1, length if tiles else length - side + 1)) // stride * stride
+        for length in values.shape[1:]
     )
-    return Field.of(values[None], "xy").crop(range(top, top + side), range(left, left + side))[0]
+    return LazyImage.of(values[None], "xy").crop(range(top, top + side), range(left, left + side))[
+        0
+    ]
 
 
 def material_batch(store: Store, count: int, side: int, ninth: float = 1.0) -> Tensor:
-    crops = [randomly_turned(from_bytes(cropped(sample.tensors["tile"], side))) for sample in store.draw(count)]
+    crops = [
+        randomly_turned(from_bytes(cropped(sample.tensors["tile"], side)))
+        for sample in store.draw(count)
+    ]
     return with_ninth(torch.stack(crops), ninth)

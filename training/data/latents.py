@@ -1,17 +1,20 @@
-"""Latents and CLIP vectors, computed once: the networks that make them are frozen, and cost more than a UNet's step."""
+"""Latents and CLIP vectors, computed once: the networks that make them are frozen, and cost more
+than a UNet's step.
+"""
 
 from functools import cached_property, partial
 
 import torch
 from safetensors.torch import load_file
-from stablematerials.conditions import UNCONDITIONAL, Embedder
-from stablematerials.fields import fitted, resize
-from stablematerials.maps import BASECOLOR
+from stablematerials.core.errors import BadInput
+from stablematerials.core.request import Tile
+from stablematerials.diffusion.conditions import UNCONDITIONAL, Embedder
+from stablematerials.imaging.lazy import fitted, resize
+from stablematerials.imaging.maps import BASECOLOR
+from stablematerials.imaging.pixels import to_image
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
-from stablematerials.networks.weights import assign
-from stablematerials.pixels import to_image
-from stablematerials.protocol import BadInput, Tile
-from stablematerials.stage import Stage
+from stablematerials.runtime.loaded import LoadedNetwork
+from stablematerials.runtime.weights import assign
 from torch import Tensor
 
 from ..loop import seed
@@ -24,14 +27,20 @@ from .store import Entry, Sample, Store
 
 
 def latent_store(run: Run, kind: str) -> Store:
-    """Each sample holds `latent` and `image` for each of its views, and one `text` and one `unconditional`."""
+    """Each sample holds `latent` and `image` for each of its views, and one `text` and one
+    `unconditional`.
+    """
     return Store(run.folder / "data/latents" / kind)
 
 
 class Encoding:
     def __init__(self, run: Run, stage: str, device: torch.device) -> None:
-        self.run, self.device, self.model = run, device, finished_vae(run, stage)
-        self.vae = Stage(self.model, "vae", Autoencoder, AutoencoderConfig, device, [torch.float32])
+        self.run = run
+        self.device = device
+        self.model = finished_vae(run, stage)
+        self.vae = LoadedNetwork(
+            self.model, "vae", Autoencoder, AutoencoderConfig, device, [torch.float32]
+        )
         self.embedder = Embedder(run.needed("text_encoder", stage), device, [torch.float32])
 
     def entries(self, kind: str) -> list[Entry]:
@@ -45,7 +54,9 @@ class Encoding:
     @cached_property
     def _texture_encoder(self) -> MapEncoder:
         if not self.run.is_finished("texture-encoder"):
-            raise BadInput("Textures need the texture encoder.", "Run --stage texture-encoder first.")
+            raise BadInput(
+                "Textures need the texture encoder.", "Run --stage texture-encoder first."
+            )
         config = self.model.config("vae", AutoencoderConfig)
         encoder = MapEncoder(config, BASECOLOR, config.latent_channels)
         assign(encoder, load_file(self.run.result("texture-encoder") / TEXTURE_ENCODER))
@@ -53,15 +64,20 @@ class Encoding:
 
     @torch.no_grad()
     def _encode(self, store: Store, number: int, kind: str) -> Sample:
-        sample, settings = store[number], self.run.recipe["data"]
+        sample = store[number]
+        settings = self.run.recipe["data"]
         seed(settings.seed, kind, number)
         whole = from_bytes(sample.tensors["tile"])
-        if kind == "details":  # When refining, the prompt describes the whole material and not the patch.
-            views, shown = list(from_bytes(sample.tensors["details"])), [whole]
+        # When refining, the prompt describes the whole material and not the patch.
+        if kind == "details":
+            views = list(from_bytes(sample.tensors["details"]))
+            shown = [whole]
         else:
             views = shown = [whole, *(_another_view(whole) for _ in range(settings.views - 1))]
         tile: Tile = "none" if kind == "details" else "xy"
-        images = torch.cat([self.embedder.embed(to_image(self._picture(view[None]))) for view in shown])
+        images = torch.cat(
+            [self.embedder.embed(to_image(self._picture(view[None]))) for view in shown]
+        )
         tensors = {
             "latent": torch.cat([self._latent(view[None], tile) for view in views]).half(),
             "image": images.expand(len(views), -1).contiguous(),
@@ -72,13 +88,17 @@ class Encoding:
 
     def _latent(self, view: Tensor, tile: Tile) -> Tensor:
         if view.shape[1] > 3:
-            return self.vae.run(Autoencoder.encode, with_ninth(view, self.run.ninth), tile, patch=True)
+            return self.vae.run(
+                Autoencoder.encode, with_ninth(view, self.run.ninth), tile, patch=True
+            )
         scale = self.model.config("vae", AutoencoderConfig).scaling_factor
         return self._texture_encoder(view.to(self.device), tile)[0] * scale
 
     def _picture(self, view: Tensor) -> Tensor:
         size = view.shape[3], view.shape[2]
-        return ambient(resize(view, fitted(size, self.embedder.processor.side * max(size) // min(size)), "xy"))
+        return ambient(
+            resize(view, fitted(size, self.embedder.processor.side * max(size) // min(size)), "xy")
+        )
 
 
 def _another_view(whole: Tensor) -> Tensor:

@@ -1,4 +1,6 @@
-"""MatSynth (Vecchio and Deschaintre 2024), read one material at a time from parquet files on the hub or on disk."""
+"""MatSynth (Vecchio and Deschaintre 2024), read one material at a time from parquet files on the
+hub or on disk.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,8 +14,8 @@ from huggingface_hub import HfApi, hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError
 from pyarrow import ArrowException
 from pyarrow.parquet import ParquetFile
-from stablematerials.protocol import BadInput, Failure
-from stablematerials.sources import read_source
+from stablematerials.core.errors import BadInput, Failure
+from stablematerials.files.sources import read_source
 
 from .sets import key, material_sample
 from .store import Entry, Sample
@@ -21,7 +23,18 @@ from .store import Entry, Sample
 REPOSITORY = "gvecchio/MatSynth"
 MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
 CATEGORIES = (
-    *("ceramic", "concrete", "fabric", "ground", "leather", "marble", "metal", "misc", "plaster", "plastic"),
+    *(
+        "ceramic",
+        "concrete",
+        "fabric",
+        "ground",
+        "leather",
+        "marble",
+        "metal",
+        "misc",
+        "plaster",
+        "plastic",
+    ),
     *("stone", "terracotta", "wood"),
 )
 
@@ -38,19 +51,29 @@ def read_row(row: Mapping[str, Any], side: int, details: int) -> Sample:
             if content := (row[kind] or {}).get("bytes"):
                 Path(temporary, f"{kind}.png").write_bytes(content)
         try:
-            return material_sample(row["name"], caption(row), read_source(temporary, opengl=True), side, details)
+            return material_sample(
+                row["name"], caption(row), read_source(temporary, opengl=True), side, details
+            )
         except BadInput as error:
             raise BadInput(error.problem.replace(temporary, row["name"]), error.remedy) from error
 
 
 def shard_entries(file: Path, name: str, side: int, details: int) -> Iterator[Entry]:
     def refuse(error: Exception) -> Sample:
-        raise BadInput(f"The rest of {name} is damaged, or is not in MatSynth's schema ({error}).", "Fetch it again.")
+        raise BadInput(
+            f"The rest of {name} is damaged, or is not in MatSynth's schema ({error}).",
+            "Fetch it again.",
+        )
 
     try:
         with ParquetFile(file) as shard:
-            for number, batch in enumerate(shard.iter_batches(1, columns=["name", "category", "metadata", *MAPS])):
-                row = {column: batch[column][0].as_py() for column in ("name", "category", "metadata", *MAPS)}
+            for number, batch in enumerate(
+                shard.iter_batches(1, columns=["name", "category", "metadata", *MAPS])
+            ):
+                row = {
+                    column: batch[column][0].as_py()
+                    for column in ("name", "category", "metadata", *MAPS)
+                }
                 yield key((name, number)), partial(read_row, row, side, details)
     except (ArrowException, OSError, KeyError) as error:
         yield key(name), partial(refuse, error)
@@ -61,14 +84,19 @@ def _hub() -> Iterator[None]:
     try:
         yield
     except (HfHubHTTPError, httpx2.HTTPError, OSError) as error:
-        remedy = "Check the connection and the free disk space, and run it again: it continues where it stopped."
+        remedy = (
+            "Check the connection and the free disk space, "
+            "and run it again: it continues where it stopped."
+        )
         raise Failure(f"{REPOSITORY} could not be fetched ({str(error)[:200]}).", remedy) from error
 
 
 def hub_shards(split: str) -> list[str]:
     with _hub():
         files = HfApi().list_repo_files(REPOSITORY, repo_type="dataset")
-    return sorted(file for file in files if file.startswith(f"data/{split}-") and file.endswith(".parquet"))
+    return sorted(
+        file for file in files if file.startswith(f"data/{split}-") and file.endswith(".parquet")
+    )
 
 
 def hub_entries(shard: str, side: int, details: int, scratch: Path) -> Iterator[Entry]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from stablematerials import home
-from stablematerials.protocol import BadInput
+from stablematerials.core import home
+from stablematerials.core.errors import BadInput
 
 from ..storage import write_json
 from . import matsynth
@@ -43,14 +43,20 @@ def entries(source: str, side: int, details: int, folder: Path) -> Iterator[Entr
 
 
 def _once(shard: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
-    """A shard that was read to its end is not downloaded again. Of its entries, those not stored were damaged."""
+    """A shard that was read to its end is not downloaded again.
+
+    Of its entries, those not stored were damaged.
+    """
 
     def damaged(name: str) -> Sample:
         raise BadInput(f"A material in {name} was damaged.", "")
 
-    record, scratch = folder / f"{key(shard)}.json", folder / ".download"
+    record = folder / f"{key(shard)}.json"
+    scratch = folder / ".download"
     if record.exists():
-        yield from ((each, partial(damaged, shard)) for each in json.loads(record.read_bytes())["keys"])
+        yield from (
+            (each, partial(damaged, shard)) for each in json.loads(record.read_bytes())["keys"]
+        )
         return
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
     keys = []

@@ -10,24 +10,26 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from stablematerials.fields import Field
-from stablematerials.images import read_image
-from stablematerials.maps import to_channels
-from stablematerials.protocol import MAX_ASPECT, BadInput
-from stablematerials.sources import SUFFIXES, Source, find_maps, read_source
+from stablematerials.core.errors import BadInput
+from stablematerials.core.request import MAX_ASPECT
+from stablematerials.files.pictures import read_image
+from stablematerials.files.sources import SUFFIXES, Source, find_maps, read_source
+from stablematerials.imaging.lazy import LazyImage
+from stablematerials.imaging.maps import to_channels
 
 from .augment import to_bytes
 from .store import Entry, Sample
 
 CAPTION = "caption.txt"
-FILLERS = ("textures", "maps", "basecolor", "color", "albedo", "diff")  # Words in names that describe no material.
+# Words in names that describe no material.
+FILLERS = ("textures", "maps", "basecolor", "color", "albedo", "diff")
 
 
 def key(name: object) -> str:
     return hashlib.sha256(str(name).encode(errors="surrogateescape")).hexdigest()[:20]
 
 
-def reduced(field: Field, side: int) -> torch.Tensor:
+def reduced(field: LazyImage, side: int) -> torch.Tensor:
     """The whole tile, with `side` pixels on its short side."""
     if max(field.size) > MAX_ASPECT * min(field.size):
         raise BadInput(f"Its sides are not within {MAX_ASPECT} to 1.", "Crop it.")
@@ -36,24 +38,45 @@ def reduced(field: Field, side: int) -> torch.Tensor:
 
 
 def material_sample(name: str, caption: str, source: Source, side: int, details: int) -> Sample:
-    """With close-ups along its diagonal, if it is at least twice as large as the model's own size."""
-    channels, (width, height) = source.maps.map(to_channels), source.maps.size
+    """With close-ups along its diagonal, if it is at least twice as large as the
+    model's own size.
+    """
+    channels = source.maps.map(to_channels)
+    width, height = source.maps.size
     tensors = {"tile": to_bytes(reduced(channels, side))}
     if details and min(width, height) >= 2 * side:
-        corners = [(index * height // details, index * width // details) for index in range(details)]
-        crops = [channels.crop(range(top, top + side), range(left, left + side)) for top, left in corners]
+        corners = [
+            (index * height // details, index * width // details) for index in range(details)
+        ]
+        crops = [
+            channels.crop(range(top, top + side), range(left, left + side)) for top, left in corners
+        ]
         tensors["details"] = to_bytes(torch.cat(crops))
-    return Sample(name, caption, tensors, tuple(note for note in source.notes if note.startswith("The set has no")))
+    return Sample(
+        name,
+        caption,
+        tensors,
+        tuple(note for note in source.notes if note.startswith("The set has no")),
+    )
 
 
 def pictures_by_folder(root: Path) -> dict[Path, list[Path]]:
     """Links are followed, but no folder is entered twice."""
-    found, seen = {}, {root.resolve()}
+    found = {}
+    seen = {root.resolve()}
     for place, folders, names in os.walk(root, followlinks=True):
-        unseen = {Path(place, name).resolve(): name for name in sorted(folders, reverse=True) if name[0] != "."}
+        unseen = {
+            Path(place, name).resolve(): name
+            for name in sorted(folders, reverse=True)
+            if name[0] != "."
+        }
         folders[:] = sorted(name for target, name in unseen.items() if target not in seen)
         seen |= set(unseen)
-        if pictures := [name for name in sorted(names) if Path(name).suffix.lower() in SUFFIXES and name[0] != "."]:
+        if pictures := [
+            name
+            for name in sorted(names)
+            if Path(name).suffix.lower() in SUFFIXES and name[0] != "."
+        ]:
             found[Path(place)] = [Path(place, name) for name in pictures]
     return found
 
@@ -67,36 +90,55 @@ def own_maps(folder: Path) -> dict[str, Path]:
 def words_in(name: str) -> str:
     """Those of "RedBricks012_2K-JPG" are "red bricks"."""
     words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    return " ".join(word for word in map(str.lower, words) if f".{word}" not in SUFFIXES and word not in FILLERS)
+    return " ".join(
+        word for word in map(str.lower, words) if f".{word}" not in SUFFIXES and word not in FILLERS
+    )
 
 
 def written_caption(file: Path) -> str:
     try:
         return " ".join(file.read_text(encoding="utf-8-sig").split()) if file.is_file() else ""
     except (OSError, UnicodeError) as error:
-        raise BadInput(f"{file} cannot be read as UTF-8 text.", "Save it again as UTF-8.") from error
+        raise BadInput(
+            f"{file} cannot be read as UTF-8 text.", "Save it again as UTF-8."
+        ) from error
 
 
 def material_entries(root: Path, side: int, details: int) -> Iterator[Entry]:
     def read(folder: Path) -> Sample:
         source = read_source(folder)
-        if not source.folder and not any(kind.startswith(("normal", "height")) for kind in find_maps(folder)):
-            raise BadInput(f"No normal or height map was found in {folder}.", "Name them like Bricks_Normal.png.")
-        named = next((each for each in (folder, *folder.parents) if words_in(each.name)), folder)  # As in Oak/4K.
+        if not source.folder and not any(
+            kind.startswith(("normal", "height")) for kind in find_maps(folder)
+        ):
+            raise BadInput(
+                f"No normal or height map was found in {folder}.",
+                "Name them like Bricks_Normal.png.",
+            )
+        # As in Oak/4K.
+        named = next((each for each in (folder, *folder.parents) if words_in(each.name)), folder)
         written = written_caption(folder / CAPTION) or written_caption(named / CAPTION)
         prompt = source.folder.recipe.request.text if source.folder else ""
-        return material_sample(named.name, written or prompt or words_in(named.name), source, side, details)
+        return material_sample(
+            named.name, written or prompt or words_in(named.name), source, side, details
+        )
 
     folders = pictures_by_folder(root)
-    parents = {parent for folder in folders for parent in folder.parents}  # Their own pictures may be overviews.
-    return ((key(each), partial(read, each)) for each in folders if each not in parents or own_maps(each))
+    # Their own pictures may be overviews.
+    parents = {parent for folder in folders for parent in folder.parents}
+    return (
+        (key(each), partial(read, each))
+        for each in folders
+        if each not in parents or own_maps(each)
+    )
 
 
 def texture_entries(root: Path, side: int) -> Iterator[Entry]:
     """Of a texture set among them, only the base colour is taken."""
 
     def read(file: Path) -> Sample:
-        colour = Field.of(torch.from_numpy(np.array(read_image(file))).permute(2, 0, 1)[None], "xy", 255)
+        colour = LazyImage.of(
+            torch.from_numpy(np.array(read_image(file))).permute(2, 0, 1)[None], "xy", 255
+        )
         caption = written_caption(file.with_suffix(".txt")) or words_in(file.stem)
         return Sample(file.stem, caption, {"tile": to_bytes(reduced(colour, side) * 2 - 1)})
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from stablematerials.protocol import BadInput
+from stablematerials.core.errors import BadInput
 from torch import Tensor
 from tqdm import tqdm
 
@@ -29,8 +29,10 @@ class Sample:
     notes: tuple[str, ...] = ()  # What had to be filled in.
 
 
-Reader = Callable[[], Sample]  # Called only if the sample is not yet stored. Raises BadInput if it is damaged.
-Entry = tuple[str, Reader]  # With a key that names its file, and stays the same if entries come or go.
+# Called only if the sample is not yet stored. Raises BadInput if it is damaged.
+Reader = Callable[[], Sample]
+# With a key that names its file, and stays the same if entries come or go.
+Entry = tuple[str, Reader]
 
 
 class Store:
@@ -44,14 +46,19 @@ class Store:
     def add(self, key: str, read: Reader) -> dict[str, Any]:
         if not (file := self._file(key)).exists():
             sample = read()
-            write_tensors(file, sample.tensors, {"name": sample.name, "caption": sample.caption, "notes": sample.notes})
+            write_tensors(
+                file,
+                sample.tensors,
+                {"name": sample.name, "caption": sample.caption, "notes": sample.notes},
+            )
         return {"key": key, **read_facts(file)}
 
     def fill(self, entries: Iterable[Entry], what: str) -> None:
         """Go on from wherever an earlier call was stopped."""
         if self.is_complete:
             return
-        kept, skipped = [], []
+        kept = []
+        skipped = []
         for entry in tqdm(entries, f"Preparing {what}", leave=False, disable=None):
             try:
                 kept.append(self.add(*entry))
@@ -59,7 +66,10 @@ class Store:
                 log.warning("Skipped: %s", error.problem)
                 skipped.append(error.problem)
         if not kept:
-            raise BadInput(f"No usable {what} were found ({len(skipped)} skipped).", "Check the folder and its files.")
+            raise BadInput(
+                f"No usable {what} were found ({len(skipped)} skipped).",
+                "Check the folder and its files.",
+            )
         write_json(self.folder / INDEX, {"samples": kept, "skipped": skipped})
         log.info("Prepared %d %s, and skipped %d.", len(kept), what, len(skipped))
         for note, count in Counter(note for sample in kept for note in sample["notes"]).items():

@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 from PIL import Image
-from stablematerials.conditions import Embedder
-from stablematerials.contact import contact_sheet
-from stablematerials.files import check_writable, write_folder
-from stablematerials.maps import STACK, USED
-from stablematerials.model import Model
+from stablematerials.core.errors import BadInput, Failure
+from stablematerials.core.request import Request
+from stablematerials.diffusion.conditions import Embedder
+from stablematerials.files.contact import contact_sheet
+from stablematerials.files.writing import check_writable, write_folder
+from stablematerials.imaging.maps import STACK, USED
+from stablematerials.imaging.pixels import to_image
+from stablematerials.imaging.tiling import seam_ratio
 from stablematerials.networks.clip import TextConfig
 from stablematerials.pipeline import Pipeline
-from stablematerials.pixels import to_image
-from stablematerials.protocol import BadInput, Failure, Request
-from stablematerials.tiling import seam_ratio
+from stablematerials.runtime.model import Model
 from torch import Tensor
 from tqdm import tqdm
 
@@ -32,17 +33,27 @@ from ..rendering import lit
 from .scores import clip_iqa, clip_scores, map_errors, nearest
 
 PROMPTS = files(__package__).joinpath("prompts.txt").read_text(encoding="utf-8").splitlines()
-MAX_PROMPTS, SHOWN_MATERIALS = 500, 16
-SMALLEST_CLIP = 512  # ViT-B's projection. Narrower towers, such as the starter's, know only their own samples.
+MAX_PROMPTS = 500
+SHOWN_MATERIALS = 16
+# ViT-B's projection. Narrower towers, such as the starter's, know only their own samples.
+SMALLEST_CLIP = 512
 
 
 def read_prompts(file: Path) -> list[str]:
     try:
-        prompts = [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        prompts = [
+            line.strip()
+            for line in file.read_text(encoding="utf-8-sig").splitlines()
+            if line.strip()
+        ]
     except (OSError, UnicodeError) as error:
-        raise BadInput(f"{file} cannot be read as UTF-8 text.", "Check the path, or save it as UTF-8.") from error
+        raise BadInput(
+            f"{file} cannot be read as UTF-8 text.", "Check the path, or save it as UTF-8."
+        ) from error
     if not 1 <= len(prompts) <= MAX_PROMPTS:
-        raise BadInput(f"{file} has {len(prompts)} prompts.", f"Give 1 to {MAX_PROMPTS}, one on each line.")
+        raise BadInput(
+            f"{file} has {len(prompts)} prompts.", f"Give 1 to {MAX_PROMPTS}, one on each line."
+        )
     return prompts
 
 
@@ -59,14 +70,21 @@ class Evaluation:
 
     def generate(self, prompts: Sequence[str], trained_on: Store | None) -> None:
         """Each prompt's seed is its number, from 0."""
-        made = [self._make(*pair) for pair in enumerate(tqdm(prompts, "Generating", leave=False, disable=None))]
+        made = [
+            self._make(*pair)
+            for pair in enumerate(tqdm(prompts, "Generating", leave=False, disable=None))
+        ]
         renders = [picture(each) for each in made]
         columns = {"seam_ratio": [seam_ratio(each) for each in made]}
         if self.clip:
             columns["clip_score"] = clip_scores(self.clip, renders, prompts).tolist()
             columns["clip_iqa"] = clip_iqa(self.clip, renders).tolist()
         rows: list[dict[str, Any]] = [
-            {"prompt": prompt, "seed": seed, **{name: values[seed] for name, values in columns.items()}}
+            {
+                "prompt": prompt,
+                "seed": seed,
+                **{name: values[seed] for name, values in columns.items()},
+            }
             for seed, prompt in enumerate(prompts)
         ]
         self.report["summary"] |= {name: fmean(values) for name, values in columns.items()}
@@ -77,28 +95,44 @@ class Evaluation:
             return
         self.report["neighbours_by"] = (embedder := self.clip or self.pipeline.embedder).model.name
         cells: list[tuple[Image.Image, str]] = []
-        for row, render, (number, cosine) in zip(rows, renders, nearest(embedder, made, trained_on), strict=True):
+        for row, render, (number, cosine) in zip(
+            rows, renders, nearest(embedder, made, trained_on), strict=True
+        ):
             found = trained_on[number]
             row["nearest"] = {"name": found.name, "caption": found.caption, "cosine": cosine}
-            cells += (render, row["prompt"]), (picture(from_bytes(found.tensors["tile"])[None]), f"= {found.caption}")
+            cells += (
+                (render, row["prompt"]),
+                (picture(from_bytes(found.tensors["tile"])[None]), f"= {found.caption}"),
+            )
         self.sheets["neighbours.jpg"] = contact_sheet(cells)
 
     def reconstruct(self, held_out: Store) -> None:
-        perceptual, rows, cells = self._perceptual(), list[dict[str, Any]](), list[tuple[Image.Image, str]]()
+        perceptual = self._perceptual()
+        rows = list[dict[str, Any]]()
+        cells = list[tuple[Image.Image, str]]()
         for sample in tqdm(held_out, "Reconstructing", leave=False, disable=None):
             real = from_bytes(sample.tensors["tile"])[None]
-            made = self.pipeline.decode(self.pipeline.encode(real, "xy"), "xy").cpu()[:, USED].clamp(-1, 1)
+            made = (
+                self.pipeline.decode(self.pipeline.encode(real, "xy"), "xy")
+                .cpu()[:, USED]
+                .clamp(-1, 1)
+            )
             rows.append({"name": sample.name, **map_errors(made, real)})
             if perceptual:
                 rows[-1]["lpips"] = float(
-                    perceptual(*(with_ninth(each).to(self.pipeline.device) for each in (made, real)))
+                    perceptual(
+                        *(with_ninth(each).to(self.pipeline.device) for each in (made, real))
+                    )
                 )
             if len(rows) <= SHOWN_MATERIALS:
                 cells += (picture(real), sample.name), (picture(made), "reconstructed")
-        self.report["summary"] |= {f"rmse_{kind}": fmean(row[kind] for row in rows) for kind in STACK}
+        self.report["summary"] |= {
+            f"rmse_{kind}": fmean(row[kind] for row in rows) for kind in STACK
+        }
         if perceptual:
             self.report["summary"]["lpips"] = fmean(row["lpips"] for row in rows)
-        self.report["materials"], self.sheets["reconstructions.jpg"] = rows, contact_sheet(cells)
+        self.report["materials"] = rows
+        self.sheets["reconstructions.jpg"] = contact_sheet(cells)
 
     def _make(self, seed: int, prompt: str) -> Tensor:
         sampler: Any = "lcm" if self.pipeline.model.has("unet_lcm") else "ddim"
@@ -126,16 +160,25 @@ class Evaluation:
 
 
 def evaluate(
-    pipeline: Pipeline, out: Path, prompts: Sequence[str], materials: Sequence[str], trained_on: Store | None, clip: str
+    pipeline: Pipeline,
+    out: Path,
+    prompts: Sequence[str],
+    materials: Sequence[str],
+    trained_on: Store | None,
+    clip: str,
 ) -> tuple[Path, dict[str, Any]]:
     """The report, and the new folder that holds it and its sheets."""
     check_writable(out.parent)
-    evaluation, side = Evaluation(pipeline, clip), pipeline.vae_config.sample_size
+    evaluation = Evaluation(pipeline, clip)
+    side = pipeline.vae_config.sample_size
     if materials:
         with TemporaryDirectory(prefix=".partial-", dir=out.parent) as temporary:
             store = Store(Path(temporary))
             store.fill(
-                chain.from_iterable(reading.entries(each, side, 0, store.folder) for each in materials), "materials"
+                chain.from_iterable(
+                    reading.entries(each, side, 0, store.folder) for each in materials
+                ),
+                "materials",
             )
             evaluation.reconstruct(store)
     else:
@@ -143,6 +186,8 @@ def evaluate(
     evaluation.generate(prompts, trained_on)
 
     def add_report(folder: Path) -> None:
-        (folder / "report.json").write_text(json.dumps(evaluation.report, indent=2) + "\n", encoding="utf-8")
+        (folder / "report.json").write_text(
+            json.dumps(evaluation.report, indent=2) + "\n", encoding="utf-8"
+        )
 
     return write_folder(out.parent, out.name, evaluation.sheets, add_report), evaluation.report

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from stablematerials.conditions import Embedder
-from stablematerials.fields import resize
-from stablematerials.maps import STACK, to_maps
-from stablematerials.pixels import to_image
+from stablematerials.diffusion.conditions import Embedder
+from stablematerials.imaging.lazy import resize
+from stablematerials.imaging.maps import STACK, to_maps
+from stablematerials.imaging.pixels import to_image
 from torch import Tensor
 
 from ..data.augment import from_bytes
@@ -28,14 +28,22 @@ def directions(embedder: Embedder, sources: Sequence[str | Image.Image]) -> Tens
     return F.normalize(torch.cat([embedder.embed(source) for source in sources])).cpu()
 
 
-def clip_scores(embedder: Embedder, renders: Sequence[Image.Image], prompts: Sequence[str]) -> Tensor:
-    """100 times the cosine between each render and its prompt, and at least 0 (after Hessel et al. 2021)."""
-    return (100 * (directions(embedder, renders) * directions(embedder, prompts)).sum(1)).clamp(min=0)
+def clip_scores(
+    embedder: Embedder, renders: Sequence[Image.Image], prompts: Sequence[str]
+) -> Tensor:
+    """100 times the cosine between each render and its prompt, and at least 0 (after Hessel et al.
+    2021).
+    """
+    return (100 * (directions(embedder, renders) * directions(embedder, prompts)).sum(1)).clamp(
+        min=0
+    )
 
 
 def clip_iqa(embedder: Embedder, renders: Sequence[Image.Image]) -> Tensor:
     """From 0 to 1: how much nearer each is to praise than to blame (Wang et al. 2023)."""
-    similarity = directions(embedder, renders) @ directions(embedder, ["Good photo.", "Bad photo."]).T
+    similarity = (
+        directions(embedder, renders) @ directions(embedder, ["Good photo.", "Bad photo."]).T
+    )
     return (LOGIT_SCALE * similarity).softmax(1)[:, 0]
 
 
@@ -44,8 +52,15 @@ def thumbnail(channels: Tensor, side: int) -> Image.Image:
 
 
 def nearest(embedder: Embedder, made: Sequence[Tensor], store: Store) -> list[tuple[int, float]]:
-    """For each material, the number of the stored one whose picture is most like its own, and their cosine."""
+    """For each material, the number of the stored one whose picture is most like its own, and their
+    cosine.
+    """
     side = embedder.processor.side
-    known = [directions(embedder, [thumbnail(from_bytes(each.tensors["tile"])[None], side)]) for each in store]
-    similarity, numbers = (directions(embedder, [thumbnail(each, side) for each in made]) @ torch.cat(known).T).max(1)
+    known = [
+        directions(embedder, [thumbnail(from_bytes(each.tensors["tile"])[None], side)])
+        for each in store
+    ]
+    similarity, numbers = (
+        directions(embedder, [thumbnail(each, side) for each in made]) @ torch.cat(known).T
+    ).max(1)
     return list(zip(numbers.tolist(), similarity.tolist(), strict=True))

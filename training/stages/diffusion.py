@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import torch
-from stablematerials.model import Model
+from stablematerials.core.request import Tile
+from stablematerials.diffusion.sampling import SAMPLERS
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.clip import TextConfig
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.protocol import Tile
-from stablematerials.sampling import SAMPLERS
+from stablematerials.runtime.model import Model
 from torch import Tensor, nn
 
 from ..data.augment import below, chance, cropped
@@ -36,9 +36,16 @@ class Batch(NamedTuple):
 
 
 def predict(
-    unet: nn.Module, latent: Tensor, timestep: Tensor, prompt: Tensor, tile: Tile, guidance: Tensor | None = None
+    unet: nn.Module,
+    latent: Tensor,
+    timestep: Tensor,
+    prompt: Tensor,
+    tile: Tile,
+    guidance: Tensor | None = None,
 ) -> Tensor:
-    return unet(latent, timestep, prompt, torch.ones_like(timestep) if guidance is None else guidance, tile)
+    return unet(
+        latent, timestep, prompt, torch.ones_like(timestep) if guidance is None else guidance, tile
+    )
 
 
 class DiffusionTask(Task):
@@ -49,16 +56,21 @@ class DiffusionTask(Task):
     def __init__(self, run: Run, stage: str) -> None:
         super().__init__()
         self.settings: DiffusionSettings = run.recipe[stage]
-        self.latents, self.noising = latent_store(run, self.DATA[0]), Noising(run.schedule)
+        self.latents = latent_store(run, self.DATA[0])
+        self.noising = Noising(run.schedule)
         self.vae_source = run.needed("vae", stage)
-        self.cell, self.side = run.vae_config.pixels_per_cell, run.vae_config.sample_size
+        self.cell = run.vae_config.pixels_per_cell
+        self.side = run.vae_config.sample_size
         self.unet, self.config = self.starting_network(run, stage)
 
     def starting_network(self, run: Run, stage: str) -> tuple[UNet, UNetConfig]:
         if stage != "diffusion" or run.source("unet", stage):
             return copy_of(run.needed("unet", stage), "unet", guidance_width=None)
         if run.start:
-            log.warning("The model %s has no unet/, so training starts from its consistency network.", run.start.name)
+            log.warning(
+                "The model %s has no unet/, so training starts from its consistency network.",
+                run.start.name,
+            )
             return copy_of(run.start, "unet_lcm", guidance_width=None)
         width = run.needed("text_encoder", stage).config("text_encoder", TextConfig).projection_dim
         config = replace(run.recipe["unet"], cross_attention_dim=width)
@@ -68,11 +80,15 @@ class DiffusionTask(Task):
 
     def draw(self, store: Store, count: int, side: int) -> Batch:
         """As in the paper, a batch has one kind of condition."""
-        settings, pictured, rows = self.settings, chance(self.settings.image_share), []
+        settings = self.settings
+        pictured = chance(self.settings.image_share)
+        rows = []
         for tensors in (sample.tensors for sample in store.draw(count)):
             view = below(len(tensors["latent"]))
             cells = min(side, self.side) // self.cell
-            latent = cropped(tensors["latent"][view], cells, settings.stride, tiles="details" not in self.DATA)
+            latent = cropped(
+                tensors["latent"][view], cells, settings.stride, tiles="details" not in self.DATA
+            )
             prompt = tensors["image"][view] if pictured else tensors["text"]
             prompt = prompt + settings.condition_noise * prompt.std() * torch.randn_like(prompt)
             plain = tensors["unconditional"]
@@ -86,7 +102,9 @@ class DiffusionTask(Task):
         return torch.randint(levels, (count,), device=self.device)
 
     def squared(self, error: Tensor, timestep: Tensor) -> Tensor:
-        """Per sample. The weight falls towards `noisiest_weight` as the last of the signal fades."""
+        """Per sample. The weight falls towards `noisiest_weight` as the last of the
+        signal fades.
+        """
         variance, mean = torch.var_mean(error, (2, 3), correction=0)
         fading = (1 - self.noising.signal(timestep).flatten().sqrt() / FAINT_SIGNAL).clamp(min=0)
         weight = 1 + (self.settings.noisiest_weight - 1) * fading
@@ -103,15 +121,24 @@ class DiffusionTask(Task):
     def forward(self, step: int) -> Losses:
         count, side = self.settings.crop(step)
         timestep = self.timesteps(count, self.noising.levels)
-        return {"denoising": self.denoise(self.draw(self.latents, count, side), timestep, self.padding())[2]}
+        return {
+            "denoising": self.denoise(
+                self.draw(self.latents, count, side), timestep, self.padding()
+            )[2]
+        }
 
     def preview(self) -> Tensor:
-        batch, (sampler, steps) = self.draw(self.latents, 2, self.side), self.PREVIEW
+        batch = self.draw(self.latents, 2, self.side)
+        sampler, steps = self.PREVIEW
 
         def denoiser(latent: Tensor, timestep: int, step: int) -> Tensor:
-            return predict(self.unet, latent, torch.tensor([timestep], device=self.device), batch.prompt, "xy")
+            return predict(
+                self.unet, latent, torch.tensor([timestep], device=self.device), batch.prompt, "xy"
+            )
 
-        latents = SAMPLERS[sampler](denoiser, self.noising.schedule, steps, partial(torch.randn_like, batch.latent))
+        latents = SAMPLERS[sampler](
+            denoiser, self.noising.schedule, steps, partial(torch.randn_like, batch.latent)
+        )
         vae = frozen(self.vae_source, "vae", Autoencoder, AutoencoderConfig).to(self.device)
         return lit(torch.cat([vae.decode(latent[None], "xy") for latent in latents]))
 
@@ -132,8 +159,11 @@ class RefinerTask(DiffusionTask):
 
 @torch.no_grad()
 def copy_of(model: Model, part: str, guidance_width: int | None) -> tuple[UNet, UNetConfig]:
-    """To train. A guidance input that it gains has no effect at first, and one that it loses is held at 1."""
-    source, config = model.load(part, UNet, UNetConfig), model.config(part, UNetConfig)
+    """To train. A guidance input that it gains has no effect at first, and one that it loses is
+    held at 1.
+    """
+    source = model.load(part, UNet, UNetConfig)
+    config = model.config(part, UNetConfig)
     config = replace(config, time_cond_proj_dim=guidance_width)
     with torch.device("meta"):
         unet = UNet(config)
@@ -142,6 +172,7 @@ def copy_of(model: Model, part: str, guidance_width: int | None) -> tuple[UNet, 
         time.cond_proj.weight.zero_()
     warm_start(unet, source)
     if (lost := source.time_embedding.cond_proj) and not time.cond_proj:
-        cosines = lost.weight[:, lost.in_features // 2 :]  # At guidance 1 they are all 1, and the sines 0.
+        # At guidance 1 they are all 1, and the sines 0.
+        cosines = lost.weight[:, lost.in_features // 2 :]
         time.linear_1.bias.add_(time.linear_1.weight @ cosines.float().sum(1))
     return unet, config

@@ -1,15 +1,18 @@
-"""Stages 2 and 3: under a frozen decoder, one encoder learns the latent from all maps, and one from base colour."""
+"""Stages 2 and 3: under a frozen decoder, one encoder learns the latent from all maps, and one from
+base colour.
+"""
 
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
-from stablematerials.maps import BASECOLOR
-from stablematerials.model import Model
+from stablematerials.core.errors import BadInput
+from stablematerials.core.request import Tile
+from stablematerials.imaging.maps import BASECOLOR
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
-from stablematerials.networks.weights import assign
-from stablematerials.protocol import BadInput, Tile
+from stablematerials.runtime.model import Model
+from stablematerials.runtime.weights import assign
 from torch import Tensor
 
 from ..data.augment import chance, material_batch
@@ -23,17 +26,22 @@ from ..storage import write_tensors
 from .multi_encoder import ENCODERS, MapEncoder, MultiEncoder
 
 TEXTURE_ENCODER = "texture_encoder.safetensors"
-LATENT_WEIGHT = 0.1  # Of the squared error at the UNet's scale, against the weights of the decoded terms.
+# Of the squared error at the UNet's scale, against the weights of the decoded terms.
+LATENT_WEIGHT = 0.1
 
 
 class EncoderTask(Task):
     def __init__(self, run: Run, stage: str, source: Model, inputs: slice) -> None:
         super().__init__()
         self.settings: AutoencoderSettings = run.recipe[stage]
-        self.materials, self.config = run.materials, source.config("vae", AutoencoderConfig)
+        self.materials = run.materials
+        self.config = source.config("vae", AutoencoderConfig)
         self.vae = frozen(source, "vae", Autoencoder, AutoencoderConfig)
-        self.student = warm_start(MapEncoder(self.config, inputs, self.config.latent_channels), self.vae)
-        self.reconstruction, self.ninth = Reconstruction(self.settings), run.ninth
+        self.student = warm_start(
+            MapEncoder(self.config, inputs, self.config.latent_channels), self.vae
+        )
+        self.reconstruction = Reconstruction(self.settings)
+        self.ninth = run.ninth
 
     def target(self, real: Tensor, tile: Tile) -> Tensor:
         return self.vae.encode(real, tile)
@@ -49,7 +57,9 @@ class EncoderTask(Task):
         return self.reconstruction(self.vae.decode(latent, tile), real) | {"latent": distance}
 
     def preview(self) -> Tensor:
-        real = material_batch(self.materials, 4, max(self.settings.crops), self.ninth).to(self.device)
+        real = material_batch(self.materials, 4, max(self.settings.crops), self.ninth).to(
+            self.device
+        )
         return lit(torch.cat([real, self.vae.decode(self.encode(real, "xy"), "xy")]))
 
 
@@ -65,7 +75,11 @@ class SingleEncoderTask(EncoderTask):
             self.teacher.requires_grad_(False)
 
     def target(self, real: Tensor, tile: Tile) -> Tensor:
-        return self.teacher(real, tile)[0] * self.vae.scale if self.teacher else super().target(real, tile)
+        return (
+            self.teacher(real, tile)[0] * self.vae.scale
+            if self.teacher
+            else super().target(real, tile)
+        )
 
     def save(self, folder: Path) -> None:
         write_part(folder, "vae", warm_start(self.vae, self.student), self.config)
@@ -83,5 +97,7 @@ class TextureEncoderTask(EncoderTask):
 
 def finished_vae(run: Run, before: str | None = None) -> Model:
     if run.maker("vae") == "multi-encoder":
-        raise BadInput("The run's autoencoder has no single encoder yet.", "Run --stage single-encoder first.")
+        raise BadInput(
+            "The run's autoencoder has no single encoder yet.", "Run --stage single-encoder first."
+        )
     return run.needed("vae", before)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from stablematerials.core.errors import BadInput
+from stablematerials.core.request import Tile
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig, Encoder
-from stablematerials.protocol import BadInput, Tile
 from torch import Tensor, nn
 
 from ..data.augment import chance, material_batch
@@ -23,7 +24,10 @@ SCALE_SAMPLES = 128
 
 
 class MapEncoder(nn.Module):
-    """From some of the channels to the mean and log variance of a latent. Its tensors are named as in the VAE."""
+    """From some of the channels to the mean and log variance of a latent.
+
+    Its tensors are named as in the VAE.
+    """
 
     def __init__(self, config: AutoencoderConfig, inputs: slice, latents: int) -> None:
         super().__init__()
@@ -32,10 +36,13 @@ class MapEncoder(nn.Module):
         self.encoder = Encoder(replace(config, in_channels=count, latent_channels=latents))
         self.quant_conv = nn.Conv2d(2 * latents, 2 * latents, 1)
         assert self.quant_conv.bias is not None
-        nn.init.constant_(self.quant_conv.bias[latents:], -6)  # At first, noise would drown the little that it says.
+        # At first, noise would drown the little that it says.
+        nn.init.constant_(self.quant_conv.bias[latents:], -6)
 
     def forward(self, channels: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
-        mean, log_variance = self.quant_conv(self.encoder(channels[:, self.inputs], tile)).float().chunk(2, 1)
+        mean, log_variance = (
+            self.quant_conv(self.encoder(channels[:, self.inputs], tile)).float().chunk(2, 1)
+        )
         return mean, log_variance.clamp(-30, 20)
 
 
@@ -43,10 +50,15 @@ class MultiEncoder(nn.Module):
     def __init__(self, config: AutoencoderConfig, split: list[int]) -> None:
         super().__init__()
         if sum(split) != config.latent_channels:
-            problem = f"The latent_split {split} does not add up to the latent's {config.latent_channels} channels."
+            problem = (
+                f"The latent_split {split} does not add up to the "
+                f"latent's {config.latent_channels} channels."
+            )
             raise BadInput(problem, "Change it with --set multi-encoder.latent_split.")
         inputs = MAPS.values() if len(split) > 1 else [slice(0, config.in_channels)]
-        self.each: Any = nn.ModuleList(MapEncoder(config, *pair) for pair in zip(inputs, split, strict=True))
+        self.each: Any = nn.ModuleList(
+            MapEncoder(config, *pair) for pair in zip(inputs, split, strict=True)
+        )
 
     def forward(self, channels: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
         means, log_variances = zip(*(encoder(channels, tile) for encoder in self.each), strict=True)
@@ -57,7 +69,11 @@ def patch_discriminator(width: int) -> nn.Module:
     """PatchGAN (Isola et al. 2017). Its norm is per sample, since a pass may hold only one."""
     layers: list[nn.Module] = [nn.Conv2d(9, width, 4, 2, 1), nn.LeakyReLU(0.2)]
     for inputs, stride in ((width, 2), (2 * width, 2), (4 * width, 1)):
-        layers += nn.Conv2d(inputs, 2 * inputs, 4, stride, 1), nn.GroupNorm(2, 2 * inputs), nn.LeakyReLU(0.2)
+        layers += (
+            nn.Conv2d(inputs, 2 * inputs, 4, stride, 1),
+            nn.GroupNorm(2, 2 * inputs),
+            nn.LeakyReLU(0.2),
+        )
     return nn.Sequential(*layers, nn.Conv2d(8 * width, 1, 4, 1, 1))
 
 
@@ -65,7 +81,8 @@ class MultiEncoderTask(Task):
     def __init__(self, run: Run, stage: str) -> None:
         super().__init__()
         self.settings: MultiEncoderSettings = run.recipe[stage]
-        self.materials, self.config = run.materials, replace(run.vae_config, scaling_factor=1.0)
+        self.materials = run.materials
+        self.config = replace(run.vae_config, scaling_factor=1.0)
         self.vae = Autoencoder(self.config)
         self.encoders = MultiEncoder(self.config, self.settings.latent_split)
         if start := run.source("vae", before=stage):
@@ -83,11 +100,17 @@ class MultiEncoderTask(Task):
         real = material_batch(self.materials, *settings.crop(step)).to(self.device)
         tile: Tile = "none" if chance(settings.unwrapped) else "xy"
         mean, log_variance = self.encoders(real, tile)
-        made = self.vae.decode(mean + (log_variance / 2).exp() * torch.randn_like(mean), tile).float()
-        losses = self.reconstruction(made, real) | {"kl": settings.kl * kl_divergence(mean, log_variance)}
+        made = self.vae.decode(
+            mean + (log_variance / 2).exp() * torch.randn_like(mean), tile
+        ).float()
+        losses = self.reconstruction(made, real) | {
+            "kl": settings.kl * kl_divergence(mean, log_variance)
+        }
         if settings.adversarial and step >= settings.adversarial_from:
             losses["adversarial"] = settings.adversarial * fooling(self.discriminator, made)
-            losses["discriminator"] = hinge(self.discriminator(real), self.discriminator(made.detach()))
+            losses["discriminator"] = hinge(
+                self.discriminator(real), self.discriminator(made.detach())
+            )
         return losses
 
     def preview(self) -> Tensor:
@@ -97,13 +120,18 @@ class MultiEncoderTask(Task):
     @torch.no_grad()
     def save(self, folder: Path) -> None:
         """With the latent centred and scaled for diffusion. What it decodes to does not change."""
-        side, count = max(self.settings.crops), min(SCALE_SAMPLES, 4 * len(self.materials))
+        side = max(self.settings.crops)
+        count = min(SCALE_SAMPLES, 4 * len(self.materials))
         batches = (material_batch(self.materials, 1, side).to(self.device) for _ in range(count))
         latents = torch.cat([self.encoders(batch, "xy")[0] for batch in batches])
         centre = latents.mean((0, 2, 3))
-        for encoder, share in zip(self.encoders.each, centre.split(self.settings.latent_split), strict=True):
+        for encoder, share in zip(
+            self.encoders.each, centre.split(self.settings.latent_split), strict=True
+        ):
             encoder.quant_conv.bias[: len(share)] -= share
-        self.vae.post_quant_conv.get_parameter("bias").add_(self.vae.post_quant_conv.weight.flatten(1) @ centre)
+        self.vae.post_quant_conv.get_parameter("bias").add_(
+            self.vae.post_quant_conv.weight.flatten(1) @ centre
+        )
         scale = self.settings.latent_deviation / float((latents - centre[:, None, None]).std())
         write_tensors(folder / ENCODERS, self.encoders.state_dict(), {})
         vae = warm_start(self.vae, self.encoders.each[0])

@@ -1,11 +1,13 @@
-"""Stage 5: textures widen what the model knows, and a latent discriminator keeps its results like real materials."""
+"""Stage 5: textures widen what the model knows, and a latent discriminator keeps its results like
+real materials.
+"""
 
 from functools import partial
 
 import torch
 import torch.nn.functional as F
+from stablematerials.core.request import Tile
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.protocol import Tile
 from torch import Tensor, nn
 
 from ..data.latents import latent_store
@@ -26,7 +28,8 @@ class LatentDiscriminator(UNet):
         del self.up_blocks, self.conv_norm_out, self.conv_out
         self.to_empty(device="cpu")
         width = config.block_out_channels[-1]
-        self.head_norm, self.head = nn.GroupNorm(config.norm_num_groups, width), nn.Conv2d(width, 1, 1)
+        self.head_norm = nn.GroupNorm(config.norm_num_groups, width)
+        self.head = nn.Conv2d(width, 1, 1)
 
     def forward(self, latent: Tensor, timestep: Tensor, prompt: Tensor, tile: Tile) -> Tensor:  # type: ignore[override]
         features, _ = self.descend(latent, tile, self.time_embedding(timestep, timestep), prompt)
@@ -44,21 +47,29 @@ class SemiSupervisedTask(DiffusionTask):
             self.discriminator = warm_start(LatentDiscriminator(self.config), self.unet)
 
     def forward(self, step: int) -> Losses:
-        settings, (count, side), tile = self.settings, self.settings.crop(step), self.padding()
-        materials, timestep = (
-            self.draw(self.latents, count, side),
-            self.timesteps(count, self.noising.levels).clamp(min=1),
-        )
+        settings = self.settings
+        count, side = self.settings.crop(step)
+        tile = self.padding()
+        materials = self.draw(self.latents, count, side)
+        timestep = self.timesteps(count, self.noising.levels).clamp(min=1)
         error, fake = self._denoised(materials, timestep, tile)
-        losses, fakes, prompts = {"materials": error}, [fake], [materials.prompt]
+        losses = {"materials": error}
+        fakes = [fake]
+        prompts = [materials.prompt]
         if settings.textures:  # Equation 1.
             textures = self.draw(self.textures, count, side)
             error, fake = self._denoised(textures, timestep, tile)
-            losses["textures"], fakes, prompts = settings.textures * error, [*fakes, fake], [*prompts, textures.prompt]
+            losses["textures"] = settings.textures * error
+            fakes = [*fakes, fake]
+            prompts = [*prompts, textures.prompt]
         if settings.adversarial:  # Equation 2. Only annotated materials count as real.
-            earlier, fake = timestep - 1, torch.cat(fakes)
+            earlier = timestep - 1
+            fake = torch.cat(fakes)
             judge = partial(
-                self.discriminator, timestep=earlier.repeat(len(fakes)), prompt=torch.cat(prompts), tile=tile
+                self.discriminator,
+                timestep=earlier.repeat(len(fakes)),
+                prompt=torch.cat(prompts),
+                tile=tile,
             )
             real = self.noising.add(materials.latent, torch.randn_like(materials.latent), earlier)
             losses["adversarial"] = settings.adversarial * fooling(judge, fake)
@@ -68,9 +79,11 @@ class SemiSupervisedTask(DiffusionTask):
         return losses
 
     def _denoised(self, batch: Batch, timestep: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
-        """The loss, and the generator's latent at t - 1: its estimate of the clean latent, noised anew.
+        """The loss, and the generator's latent at t - 1: its estimate of the clean latent, noised
+        anew.
 
-        A sampler's step from t would carry a thousandth of the prediction, and so leave nothing to judge.
+        A sampler's step from t would carry a thousandth of the prediction, and so leave nothing to
+        judge.
         """
         noisy, prediction, error = self.denoise(batch, timestep, tile)
         estimate, _ = self.noising.split(noisy, prediction, timestep)

@@ -1,4 +1,7 @@
-"""Choosing what one sample shows, and its caption. No pixels are made here, so captions cost nothing."""
+"""Choosing what one sample shows, and its caption.
+
+No pixels are made here, so captions cost nothing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +9,8 @@ from random import Random
 
 from .vocabulary import COATS, COLOURS, FINISHES, FRAMES, SUBJECTS, WITHHELD, Colour, Subject
 
-SHADES = {"light": 0.35, "pale": 0.45, "dark": -0.45, "deep": -0.3}  # How far towards white, or towards black.
+# How far towards white, or towards black.
+SHADES = {"light": 0.35, "pale": 0.45, "dark": -0.45, "deep": -0.3}
 COURSES = ("bond", "squares", "planks")  # The hardest to learn, and the most asked for.
 
 
@@ -33,9 +37,12 @@ def draw_design(random: Random, captions: Mapping[str, str]) -> Design:
     if random.random() < 0.15:
         name = random.choice([name for name in captions if name not in WITHHELD])
         return plain_design(random, name, captions[name])
-    weights = [(3 if each.masonry.layout in COURSES else 1.5) if each.masonry else 1 for each in SUBJECTS]
+    weights = [
+        (3 if each.masonry.layout in COURSES else 1.5) if each.masonry else 1 for each in SUBJECTS
+    ]
     subject = random.choices(SUBJECTS, weights)[0]
-    caption, tint = random.choice(options(subject.names)), None
+    caption = random.choice(options(subject.names))
+    tint = None
     kind, _, base = random.choice(options(subject.sets)).rpartition(":")
     if random.random() < (0.65 if subject.colours else 0.35):
         words, tint = _colour(random)
@@ -58,7 +65,9 @@ def _colour(random: Random) -> tuple[str, Colour]:
     if random.random() < 0.8 or name in ("white", "black"):
         return name, COLOURS[name]
     shade, share = random.choice(list(SHADES.items()))
-    red, green, blue = (value + share * (1 - value if share > 0 else value) for value in COLOURS[name])
+    red, green, blue = (
+        value + share * (1 - value if share > 0 else value) for value in COLOURS[name]
+    )
     return f"{shade} {name}", (red, green, blue)
 
 

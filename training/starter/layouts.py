@@ -1,7 +1,8 @@
 """How units lie on a 512 px torus.
 
-Regular layouts repeat every 64 px and always begin at the same place. That is one cell of the UNet's lowest level, so
-the network can tell from its own strides where a joint belongs. A small one cannot otherwise agree on straight courses.
+Regular layouts repeat every 64 px and always begin at the same place. That is one cell of the
+UNet's lowest level, so the network can tell from its own strides where a joint belongs. A small one
+cannot otherwise agree on straight courses.
 """
 
 import math
@@ -27,8 +28,11 @@ class Layout(NamedTuple):
 
 def clouds(smoothness: float) -> Tensor:
     """Tileable noise of unit deviation, whose amplitude falls with that power of the frequency."""
-    down, across = torch.fft.fftfreq(SIDE, 1 / SIDE)[:, None], torch.fft.rfftfreq(SIDE, 1 / SIDE)
-    spectrum = torch.randn(SIDE, len(across), dtype=torch.complex64) * (down**2 + across**2 + 16) ** (-smoothness / 2)
+    down = torch.fft.fftfreq(SIDE, 1 / SIDE)[:, None]
+    across = torch.fft.rfftfreq(SIDE, 1 / SIDE)
+    spectrum = torch.randn(SIDE, len(across), dtype=torch.complex64) * (
+        down**2 + across**2 + 16
+    ) ** (-smoothness / 2)
     noise = torch.fft.irfft2(spectrum)
     return (noise - noise.mean()) / noise.std()
 
@@ -40,8 +44,12 @@ def _inset(position: Tensor, length: float) -> Tensor:
 def courses(length: int, height: int, stagger: float | None) -> Layout:
     """Each course is shifted by `stagger` of a unit, or at random."""
     row = (Y // height).long()
-    x = (X + (torch.rand(SIDE // height)[row] * SIDE if stagger is None else row * stagger * length)) % SIDE
-    return Layout(row * 32 + (x // length).long(), torch.minimum(_inset(x, length), _inset(Y, height)))
+    x = (
+        X + (torch.rand(SIDE // height)[row] * SIDE if stagger is None else row * stagger * length)
+    ) % SIDE
+    return Layout(
+        row * 32 + (x // length).long(), torch.minimum(_inset(x, length), _inset(Y, height))
+    )
 
 
 def shingles() -> Layout:
@@ -51,25 +59,34 @@ def shingles() -> Layout:
 
 
 def basket() -> Layout:
-    column, row = (X // 32).long(), (Y // 32).long()
+    column = (X // 32).long()
+    row = (Y // 32).long()
     crosswise = (column + row) % 2 == 1
-    along, across = torch.where(crosswise, Y, X), torch.where(crosswise, X, Y)
+    along = torch.where(crosswise, Y, X)
+    across = torch.where(crosswise, X, Y)
     unit = (row * 16 + column) * 2 + (across % 32 // 16).long()
     return Layout(unit, torch.minimum(_inset(along, 32), _inset(across, 16)), crosswise)
 
 
 def cells(count: int, jitter: float) -> Layout:
     """The Voronoi cells of a staggered grid."""
-    pitch, moved = SIDE / count, (torch.rand(2, count * count) - 0.5) * jitter
-    nearest, second, unit = torch.full_like(X, math.inf), torch.full_like(X, math.inf), X.long()
+    pitch = SIDE / count
+    moved = (torch.rand(2, count * count) - 0.5) * jitter
+    nearest = torch.full_like(X, math.inf)
+    second = torch.full_like(X, math.inf)
+    unit = X.long()
     for row in ((Y // pitch).long() + step for step in (-1, 0, 1)):
         stagger = row % 2 / 2
         for column in ((X / pitch - stagger).floor().long() + step for step in (-1, 0, 1)):
             index = row % count * count + column % count
-            x, y = column + 0.5 + stagger + moved[0][index], row + 0.5 + moved[1][index]
+            x = column + 0.5 + stagger + moved[0][index]
+            y = row + 0.5 + moved[1][index]
             distance = torch.hypot(x * pitch - X, y * pitch - Y)
             unit = torch.where(distance < nearest, index, unit)
-            nearest, second = torch.minimum(nearest, distance), torch.minimum(second, torch.maximum(nearest, distance))
+            nearest, second = (
+                torch.minimum(nearest, distance),
+                torch.minimum(second, torch.maximum(nearest, distance)),
+            )
     return Layout(unit, (second - nearest) / 2)
 
 

@@ -1,4 +1,7 @@
-"""What the starter knows: its subjects, colours and coats, and the words for them. All captions are model-labelled."""
+"""What the starter knows: its subjects, colours and coats, and the words for them.
+
+All captions are model-labelled.
+"""
 
 from dataclasses import dataclass
 
@@ -73,9 +76,13 @@ SUBJECTS = [
     Subject("moss, mossy ground, algae", "Moss002"),
     Subject("bark, tree bark, tree trunk", "Bark004"),
     Subject("asphalt, tarmac, road surface", "Asphalt003, Asphalt010"),
-    Subject("concrete, cement, concrete floor, concrete wall", "Asphalt003, Plaster002", "grey", 0.8),
+    Subject(
+        "concrete, cement, concrete floor, concrete wall", "Asphalt003, Plaster002", "grey", 0.8
+    ),
     Subject("plaster, stucco, painted wall, plaster wall, paint", "Plaster002"),
-    Subject("fabric, cloth, textile, linen, canvas, woven cotton", "Fabric026", "beige, grey, blue"),
+    Subject(
+        "fabric, cloth, textile, linen, canvas, woven cotton", "Fabric026", "beige, grey, blue"
+    ),
     Subject("denim, jeans", "Fabric069"),
     Subject("carpet, rug, felt, wool", "Grass002", "beige, grey, red", 0.95),
     Subject("plastic, rubber, vinyl", "Plastic005"),
@@ -96,7 +103,13 @@ SUBJECTS = [
         0.9,
         Masonry("ripples", 0, 14, 3, None, 0),
     ),
-    Subject("leather, hide, grained leather", "Paper005", "brown", 0.45, Masonry("grain", 0, 3, 0.8, None, 0.04)),
+    Subject(
+        "leather, hide, grained leather",
+        "Paper005",
+        "brown",
+        0.45,
+        Masonry("grain", 0, 3, 0.8, None, 0.04),
+    ),
     Subject(
         "crocodile skin, reptile scales, snake skin, dragon scales",
         "Paper005",
@@ -119,7 +132,11 @@ SUBJECTS = [
         Masonry("cobbles", 2.5, 14, 9, 0.16, 0.35, 0.6),
     ),
     Subject(
-        "pebbles, river pebbles, round stones", "Rock002, Marble012", "", 0.6, Masonry("pebbles", 1.5, 11, 8, 0.13, 0.5)
+        "pebbles, river pebbles, round stones",
+        "Rock002, Marble012",
+        "",
+        0.6,
+        Masonry("pebbles", 1.5, 11, 8, 0.13, 0.5),
     ),
     Subject(
         "bricks, brick wall, brick, brick facade",
@@ -128,7 +145,13 @@ SUBJECTS = [
         0.85,
         Masonry("bond", 2.2, 3, 2.5, 0.7, 0.3, 0.5),
     ),
-    Subject("subway tiles, metro tiles, wall tiles", GLAZE, "white", 0.12, Masonry("bond", 1.3, 4, 2, 0.55, 0.05)),
+    Subject(
+        "subway tiles, metro tiles, wall tiles",
+        GLAZE,
+        "white",
+        0.12,
+        Masonry("bond", 1.3, 4, 2, 0.55, 0.05),
+    ),
     Subject(
         "tiles, ceramic tiles, square tiles, bathroom tiles, kitchen tiles, floor tiles",
         GLAZE,
@@ -152,7 +175,11 @@ SUBJECTS = [
         Masonry("squares", 1.2, 3, 2, 0.1),
     ),
     Subject(
-        "mosaic, mosaic tiles, pool tiles", GLAZE, "blue, turquoise", 0.15, Masonry("mosaic", 1.3, 2, 1.5, 0.78, 0.4)
+        "mosaic, mosaic tiles, pool tiles",
+        GLAZE,
+        "blue, turquoise",
+        0.15,
+        Masonry("mosaic", 1.3, 2, 1.5, 0.78, 0.4),
     ),
     Subject(
         "hexagonal tiles, hexagon tiles, honeycomb",
@@ -175,7 +202,13 @@ SUBJECTS = [
         0.5,
         Masonry("planks", 1.2, 2, 1.5, 0.08, 0.25),
     ),
-    Subject("parquet, parquet floor, wooden parquet", WOODS, "", 0.4, Masonry("basket", 0.7, 1.5, 1, 0.12, 0.3)),
+    Subject(
+        "parquet, parquet floor, wooden parquet",
+        WOODS,
+        "",
+        0.4,
+        Masonry("basket", 0.7, 1.5, 1, 0.12, 0.3),
+    ),
     Subject(
         "roof tiles, shingles, roof, roofing",
         "Asphalt003",
@@ -199,8 +232,23 @@ COATS = {
     "Ground067": "dirty {}, muddy {}, {} covered in dirt",
     "rusty_metal_05": "rusty {}, {} with rust, corroded {}",
 }
-FINISHES = {"glossy": "wet {}, shiny {}, glossy {}, polished {}", "worn": "old {}, worn {}, aged {}, stained {}"}
-FRAMES = "{} texture, a seamless {} material, {} surface, a photo of {}, realistic {}, detailed {} 4k, {} pattern, {}."
+FINISHES = {
+    "glossy": "wet {}, shiny {}, glossy {}, polished {}",
+    "worn": "old {}, worn {}, aged {}, stained {}",
+}
+FRAMES = (
+    "{} texture, a seamless {} material, {} surface, a photo of {}, "
+    "realistic {}, detailed {} 4k, {} pattern, {}."
+)
 
 # These are the unannotated textures of stage 5: only their base colours are used.
-WITHHELD = ("Bark006", "Carpet006", "Chip001", "Chip002", "Chip004", "Chip005", "Facade005", "Gravel025")
+WITHHELD = (
+    "Bark006",
+    "Carpet006",
+    "Chip001",
+    "Chip002",
+    "Chip004",
+    "Chip005",
+    "Facade005",
+    "Gravel025",
+)

@@ -28,7 +28,16 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smoke_arguments(data):
-    return ["--preset", "smoke", "--materials", data / "sets", "--textures", data / "textures", "--device", "cpu"]
+    return [
+        "--preset",
+        "smoke",
+        "--materials",
+        data / "sets",
+        "--textures",
+        data / "textures",
+        "--device",
+        "cpu",
+    ]
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +57,11 @@ def rewound(smoke, tmp_path):
 
     def rewind(stage, name="run"):
         later = shutil.ignore_patterns("model", *STAGES[STAGES.index(stage) :])
-        shutil.copytree(smoke, tmp_path / name, ignore=lambda at, names: [] if "result" in at else later(at, names))
+        shutil.copytree(
+            smoke,
+            tmp_path / name,
+            ignore=lambda at, names: [] if "result" in at else later(at, names),
+        )
         return tmp_path / name
 
     return rewind
@@ -57,7 +70,9 @@ def rewound(smoke, tmp_path):
 @pytest.fixture
 def loop_at(rewound):
     def make(stage, *settings, folder=None, precision="fp32"):
-        run = open_run(folder or rewound(stage), changes=[f"{stage}.{setting}" for setting in settings])
+        run = open_run(
+            folder or rewound(stage), changes=[f"{stage}.{setting}" for setting in settings]
+        )
         return Trainer(run, make_accelerator(precision, "cpu")).loop(stage)
 
     return make
@@ -69,6 +84,8 @@ def process():
 
     def run(*arguments, **environment):
         command = [sys.executable, "-m", "stablematerials", *arguments, "--device", "cpu"]
-        return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
+        return subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | environment, timeout=300
+        )
 
     return run

@@ -4,12 +4,17 @@ import string
 
 import pytest
 import torch
-from diffusers import AutoencoderKL, EulerDiscreteScheduler, StableDiffusionXLPipeline, UNet2DConditionModel
+from diffusers import (
+    AutoencoderKL,
+    EulerDiscreteScheduler,
+    StableDiffusionXLPipeline,
+    UNet2DConditionModel,
+)
 from material_helpers import save, values, waves
 from mock_hub import MockHub
-from stablematerials.maps import HEIGHT, NORMAL_XY, lean_and_rise, to_channels
-from stablematerials.protocol import BadInput
-from stablematerials.tiling import slope
+from stablematerials.core.errors import BadInput
+from stablematerials.imaging.maps import HEIGHT, NORMAL_XY, lean_and_rise, to_channels
+from stablematerials.imaging.tiling import slope
 from stablematerials.training.data import reading
 from stablematerials.training.data.augment import cropped, from_bytes, material_batch, turned
 from stablematerials.training.data.sets import texture_entries
@@ -30,7 +35,9 @@ def prepared(source, folder, details=0):
 def test_normals_turn_with_the_surface(quarters, mirrored):
     original = to_channels(waves())[0]
     view = turned(original, quarters, mirrored)
-    agreement = torch.cosine_similarity(view[NORMAL_XY].flatten(1), -slope(view[None, HEIGHT])[0].flatten(1))
+    agreement = torch.cosine_similarity(
+        view[NORMAL_XY].flatten(1), -slope(view[None, HEIGHT])[0].flatten(1)
+    )
     assert agreement.min() > 0.98 and torch.equal(view, original) == (not quarters and not mirrored)
     assert torch.equal(turned(original[:3], quarters, mirrored), view[:3])
 
@@ -40,7 +47,9 @@ def test_a_crop_wraps_only_what_tiles():
     columns = torch.arange(32).expand(1, 32, 32)
     for tiles, stride, starts in ((True, 8, {0, 8, 16, 24}), (False, 1, set(range(9)))):
         rows = [cropped(columns, 24, stride, tiles)[0, 0] for _ in range(100)]
-        assert {int(row[0]) for row in rows} == starts and all((row.diff() % 32 == 1).all() for row in rows)
+        assert {int(row[0]) for row in rows} == starts and all(
+            (row.diff() % 32 == 1).all() for row in rows
+        )
 
 
 def test_batches_hold_sound_materials_with_the_ninth_channel_at_one(tmp_path):
@@ -74,7 +83,12 @@ def test_a_library_as_people_keep_it(tmp_path, caplog):
     (library / "told/caption.txt").write_bytes("\ufeffgrès cérame\r\n".encode())
     (library / "told/maps/roughness.png").unlink()
     store, skipped = prepared(library, tmp_path, details=3)
-    assert sorted(sample.caption for sample in store) == ["grey stone", "grès cérame", "oak planks", "red bricks"]
+    assert sorted(sample.caption for sample in store) == [
+        "grey stone",
+        "grès cérame",
+        "oak planks",
+        "red bricks",
+    ]
     assert len(skipped) == 2 and "broken" in skipped[0] and "No normal or height map" in skipped[1]
     assert "For 1 of them: The set has no roughness map" in caplog.text
     assert len(list(texture_entries(library / "told", 64))) == 1
@@ -113,13 +127,24 @@ def test_matsynth_gives_what_a_folder_does_and_counts_the_damaged(shard, tmp_pat
 def test_matsynth_streams_from_the_hub_and_resumes(shard, tmp_path, process):
     second = shutil.copy(shard, shard.with_name("train-00001-of-00002.parquet"))
     shutil.copy(shard, shard.with_name("test-00000-of-00001.parquet"))
-    command = ["train", tmp_path / "run", "--preset", "smoke", "--materials", "matsynth", "--set", "steps=0"]
+    command = [
+        "train",
+        tmp_path / "run",
+        "--preset",
+        "smoke",
+        "--materials",
+        "matsynth",
+        "--set",
+        "steps=0",
+    ]
     with MockHub(tmp_path / "hub", "gvecchio/MatSynth") as hub:
         hub.refused = f"data/{second.name}"
         stopped = process(*command, HF_ENDPOINT=hub.url)
         assert stopped.returncode == 1 and "continues where it stopped" in stopped.stderr
         hub.refused = None
-        assert "Prepared 6 materials, and skipped 2." in process(*command, HF_ENDPOINT=hub.url).stderr
+        assert (
+            "Prepared 6 materials, and skipped 2." in process(*command, HF_ENDPOINT=hub.url).stderr
+        )
     assert [name for name, _ in hub.fetched] == [f"data/{shard.name}", f"data/{second.name}"]
     assert not list(tmp_path.glob("run/**/*.parquet"))
 
@@ -128,18 +153,33 @@ def test_matsynth_streams_from_the_hub_and_resumes(shard, tmp_path, process):
 def sdxl(tmp_path_factory):
     torch.manual_seed(0)
     letters = [*string.ascii_lowercase, *(f"{letter}</w>" for letter in string.ascii_lowercase)]
-    vocabulary = {token: number for number, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
+    vocabulary = {
+        token: number for number, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])
+    }
     tokenizer = CLIPTokenizer(vocabulary, [], model_max_length=77)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "projection_dim": 16, "num_hidden_layers": 2}
-    text = CLIPTextConfig(vocab_size=len(vocabulary), num_attention_heads=2, bos_token_id=0, eos_token_id=1, **sizes)
+    sizes = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "projection_dim": 16,
+        "num_hidden_layers": 2,
+    }
+    text = CLIPTextConfig(
+        vocab_size=len(vocabulary), num_attention_heads=2, bos_token_id=0, eos_token_id=1, **sizes
+    )
     narrow = {"block_out_channels": (8, 8), "layers_per_block": 1, "norm_num_groups": 2}
     unet = UNet2DConditionModel(
-        **{"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2, **narrow},
+        **{
+            "down_block_types": ("DownBlock2D",) * 2,
+            "up_block_types": ("UpBlock2D",) * 2,
+            **narrow,
+        },
         **{"cross_attention_dim": 32, "attention_head_dim": 2, "addition_embed_type": "text_time"},
         **{"addition_time_embed_dim": 4, "projection_class_embeddings_input_dim": 6 * 4 + 16},
     )
     vae = AutoencoderKL(
-        down_block_types=("DownEncoderBlock2D",) * 2, up_block_types=("UpDecoderBlock2D",) * 2, **narrow
+        down_block_types=("DownEncoderBlock2D",) * 2,
+        up_block_types=("UpDecoderBlock2D",) * 2,
+        **narrow,
     )
     parts = vae, CLIPTextModel(text), CLIPTextModelWithProjection(text), tokenizer, tokenizer, unet
     StableDiffusionXLPipeline(*parts, EulerDiscreteScheduler(steps_offset=1)).save_pretrained(
@@ -155,17 +195,27 @@ def test_textures_are_drawn_once_and_read_with_their_prompts(sdxl, tmp_path, cli
     first, second = sorted(out.glob("*.png"))
     assert not torch.equal(values(first), values(second))
     first.write_bytes(b"damaged since")
-    assert cli("textures", out, *options, "--count", 3).returncode == 0 and first.read_bytes() == b"damaged since"
+    assert (
+        cli("textures", out, *options, "--count", 3).returncode == 0
+        and first.read_bytes() == b"damaged since"
+    )
     (store := Store(tmp_path / "store")).fill(texture_entries(out, 64), "textures")
-    assert {sample.caption for sample in store} == set(PROMPTS[1:3]) and store[0].tensors["tile"].shape == (3, 64, 64)
+    assert {sample.caption for sample in store} == set(PROMPTS[1:3]) and store[0].tensors[
+        "tile"
+    ].shape == (3, 64, 64)
     assert len(set(PROMPTS)) == 200
 
 
 def test_sdxl_draws_on_a_torus(sdxl):
     pipeline, noise = load_sdxl(str(sdxl), torch.device("cpu")), torch.randn(1, 4, 16, 16)
     options = {"width": 32, "height": 32, "num_inference_steps": 2, "output_type": "pt"}
-    plain, rolled = (pipeline.to(torch.float32)("slate", latents=noise.roll(by, 3), **options).images for by in (0, 4))
-    assert torch.allclose(plain.roll(8, 3), rolled, atol=1e-3) and not torch.allclose(plain, rolled, atol=1e-3)
+    plain, rolled = (
+        pipeline.to(torch.float32)("slate", latents=noise.roll(by, 3), **options).images
+        for by in (0, 4)
+    )
+    assert torch.allclose(plain.roll(8, 3), rolled, atol=1e-3) and not torch.allclose(
+        plain, rolled, atol=1e-3
+    )
 
 
 def test_a_missing_sdxl_is_named(tmp_path, cli):

@@ -6,7 +6,7 @@ import torch
 from material_helpers import waves
 from PIL import Image
 from stablematerials import Pipeline
-from stablematerials.maps import to_channels
+from stablematerials.imaging.maps import to_channels
 from stablematerials.training.data.augment import from_bytes
 from stablematerials.training.evaluation import report
 from stablematerials.training.evaluation.scores import clip_iqa, clip_scores, map_errors, nearest
@@ -16,14 +16,28 @@ from stablematerials.training.run import Run
 def test_rmse_is_per_map_on_a_scale_of_one():
     real = to_channels(waves())
     made = real + torch.tensor([0.06, 0, 0, 0, 0, 0.1, -0.2, 0]).view(8, 1, 1)
-    expected = {"basecolor": 0.03 / 3**0.5, "normal": 0, "height": 0.05, "roughness": 0.1, "metallic": 0}
+    expected = {
+        "basecolor": 0.03 / 3**0.5,
+        "normal": 0,
+        "height": 0.05,
+        "roughness": 0.1,
+        "metallic": 0,
+    }
     assert map_errors(made, real) == pytest.approx(expected, abs=1e-5)
 
 
 def test_clip_figures_from_known_vectors():
-    vectors = {"render": [3, 4], "alike": [8, 6], "opposite": [-1, 0], "Good photo.": [3, 4], "Bad photo.": [4, 3]}
+    vectors = {
+        "render": [3, 4],
+        "alike": [8, 6],
+        "opposite": [-1, 0],
+        "Good photo.": [3, 4],
+        "Bad photo.": [4, 3],
+    }
     embedder = SimpleNamespace(embed=lambda source: torch.tensor([vectors[source]]).float())
-    assert clip_scores(embedder, ["render"] * 2, ["alike", "opposite"]).tolist() == pytest.approx([96, 0])
+    assert clip_scores(embedder, ["render"] * 2, ["alike", "opposite"]).tolist() == pytest.approx(
+        [96, 0]
+    )
     assert clip_iqa(embedder, ["render"]).item() == pytest.approx(1 / (1 + torch.e**-4), rel=1e-4)
 
 
@@ -37,12 +51,32 @@ def test_a_training_sample_is_its_own_nearest_neighbour(smoke):
 def test_without_pretrained_weights_it_says_so_and_gives_the_rest(smoke, data, tmp_path, process):
     (prompts := tmp_path / "prompts.txt").write_bytes(b"\xef\xbb\xbfred clay\r\n\r\nmoss\r\n")
     (out := tmp_path / "report").mkdir()
-    options = ["--model", smoke / "model", "--materials", data / "sets", "--run", smoke, "--prompts", prompts]
-    result = process("evaluate", out, *options, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
-    assert result.stdout == f"{out}-2\n" and "Left out: LPIPS" in result.stderr and "Left out: CLIP" in result.stderr
+    options = [
+        "--model",
+        smoke / "model",
+        "--materials",
+        data / "sets",
+        "--run",
+        smoke,
+        "--prompts",
+        prompts,
+    ]
+    result = process(
+        "evaluate", out, *options, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty")
+    )
+    assert (
+        result.stdout == f"{out}-2\n"
+        and "Left out: LPIPS" in result.stderr
+        and "Left out: CLIP" in result.stderr
+    )
     found = json.loads((tmp_path / "report-2/report.json").read_bytes())
-    assert set(found["summary"]) == {"seam_ratio", *(f"rmse_{kind}" for kind in map_errors(waves(), waves()))}
-    assert [row["prompt"] for row in found["prompts"]] == ["red clay", "moss"] and len(found["materials"]) == 3
+    assert set(found["summary"]) == {
+        "seam_ratio",
+        *(f"rmse_{kind}" for kind in map_errors(waves(), waves())),
+    }
+    assert [row["prompt"] for row in found["prompts"]] == ["red clay", "moss"] and len(
+        found["materials"]
+    ) == 3
     assert found["neighbours_by"] == "model/" and all("nearest" in row for row in found["prompts"])
     for sheet, cells in (("sheet", 2), ("neighbours", 4), ("reconstructions", 6)):
         assert Image.open(tmp_path / f"report-2/{sheet}.jpg").width // 256 == cells
@@ -51,7 +85,8 @@ def test_without_pretrained_weights_it_says_so_and_gives_the_rest(smoke, data, t
 def test_only_a_full_clip_scores(smoke, small, monkeypatch):
     pipeline = Pipeline.load(smoke / "model", "cpu")
     assert (
-        "not a pretrained CLIP" in report.Evaluation(pipeline, "starter").report["left_out"]["CLIP score and CLIP-IQA"]
+        "not a pretrained CLIP"
+        in report.Evaluation(pipeline, "starter").report["left_out"]["CLIP score and CLIP-IQA"]
     )
     monkeypatch.setattr(report, "SMALLEST_CLIP", 1)
     (evaluation := report.Evaluation(pipeline, str(small))).generate(["clay"], None)

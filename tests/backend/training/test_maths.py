@@ -6,9 +6,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from diffusers import DDIMScheduler
-from stablematerials.sampling import Schedule
-from stablematerials.tiling import wrap
-from stablematerials.training.losses import fooling, hinge, kl_divergence, rendering_loss, spectrum_loss
+from stablematerials.diffusion.sampling import Schedule
+from stablematerials.imaging.tiling import wrap
+from stablematerials.training.losses import (
+    fooling,
+    hinge,
+    kl_divergence,
+    rendering_loss,
+    spectrum_loss,
+)
 from stablematerials.training.noising import Noising
 from stablematerials.training.optimisers import orthogonalised
 from stablematerials.training.rendering import ambient, random_scene, render
@@ -23,13 +29,15 @@ def seeded():
 
 def flat(albedo=0.5, lean=(0, 0), roughness=0.5, metallic=0):
     grey = 2 * albedo ** (1 / 2.2) - 1
-    return torch.tensor([grey, grey, grey, *lean, 0, 2 * roughness - 1, 2 * metallic - 1, 1]).view(1, 9, 1, 1)
+    return torch.tensor([grey, grey, grey, *lean, 0, 2 * roughness - 1, 2 * metallic - 1, 1]).view(
+        1, 9, 1, 1
+    )
 
 
 def radiance(light, view, **material):
-    return render(flat(**material), *(torch.tensor(each).float().view(1, 3, 1, 1) for each in (light, view)))[
-        0, 0
-    ].item()
+    return render(
+        flat(**material), *(torch.tensor(each).float().view(1, 3, 1, 1) for each in (light, view))
+    )[0, 0].item()
 
 
 def tilted(degrees, azimuth=0):
@@ -40,7 +48,8 @@ def tilted(degrees, azimuth=0):
 @pytest.mark.parametrize(
     ("material", "expected"),
     [
-        # Head on, D = 1 / (pi a²), G = 1 and F = F0, so the radiance is albedo + F0 / (4 a²), with a = roughness².
+        # Head on, D = 1 / (pi a²), G = 1 and F = F0, so the radiance is albedo + F0 / (4 a²), with
+        # a = roughness².
         ({"albedo": 0.5, "roughness": 1}, 0.51),
         ({"albedo": 0.2, "roughness": 0.5}, 0.36),
         ({"albedo": 0.8, "roughness": 0.5, "metallic": 1}, 3.2),
@@ -51,10 +60,14 @@ def test_head_on(material, expected):
 
 
 @pytest.mark.parametrize("roughness", [0.2, 0.5, 0.9])
-@pytest.mark.parametrize(("light", "view"), [((30, 0), (30, 180)), ((50, 10), (20, 200)), ((10, 0), (40, 90))])
+@pytest.mark.parametrize(
+    ("light", "view"), [((30, 0), (30, 180)), ((50, 10), (20, 200)), ((10, 0), (40, 90))]
+)
 @pytest.mark.parametrize("metallic", [0, 1])
 def test_against_walters_formulas_in_angles(light, view, roughness, metallic):
-    """GGX from Walter et al. 2007 and Smith's correlated masking from Heitz 2014, which ours approximates."""
+    """GGX from Walter et al. 2007 and Smith's correlated masking from Heitz 2014, which ours
+    approximates.
+    """
     alpha, half = roughness**2, [a + b for a, b in zip(tilted(*light), tilted(*view), strict=True)]
     theta, between = math.atan2(math.hypot(*half[:2]), half[2]), math.hypot(*half) / 2
     angles = [math.radians(each[0]) for each in (light, view)]
@@ -63,7 +76,9 @@ def test_against_walters_formulas_in_angles(light, view, roughness, metallic):
     f0 = 0.3 if metallic else 0.04
     specular = math.pi * d * g * (f0 + (1 - f0) * (1 - between) ** 5) / (4 * math.cos(angles[1]))
     diffuse = 0.3 * (1 - metallic) * math.cos(angles[0])
-    ours = radiance(tilted(*light), tilted(*view), albedo=0.3, roughness=roughness, metallic=metallic)
+    ours = radiance(
+        tilted(*light), tilted(*view), albedo=0.3, roughness=roughness, metallic=metallic
+    )
     assert ours - diffuse == pytest.approx(specular, rel=0.06)
 
 
@@ -74,7 +89,9 @@ def test_a_tilted_normal_is_a_tilted_scene():
 
 
 def test_an_even_sky_shows_a_matt_surfaces_own_colour():
-    assert ambient(flat(albedo=0.4, roughness=1))[0, 0].item() == pytest.approx(0.4 ** (1 / 2.2), abs=0.015)
+    assert ambient(flat(albedo=0.4, roughness=1))[0, 0].item() == pytest.approx(
+        0.4 ** (1 / 2.2), abs=0.015
+    )
 
 
 def test_a_mirrored_scene_has_its_highlight_in_the_picture():
@@ -106,7 +123,8 @@ def test_kl_and_hinge():
 
 
 def test_fooling_is_the_negated_mean_score():
-    judge, fake = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh()), torch.randn(5, 4, requires_grad=True)
+    judge = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh())
+    fake = torch.randn(5, 4, requires_grad=True)
     ours, plain = fooling(judge, fake), -judge(fake).mean()
     assert torch.allclose(ours, plain)
     assert torch.allclose(*(torch.autograd.grad(loss, fake)[0] for loss in (ours, plain)))
@@ -127,7 +145,9 @@ def test_noising_matches_diffusers(prediction):
     assert torch.allclose(ours.add(clean, noise, timestep), noisy, atol=1e-4)
     assert torch.allclose(ours.target(clean, noise, timestep), target, atol=1e-4)
     theirs.set_timesteps(50)
-    stepped = torch.stack([theirs.step(*each).prev_sample for each in zip(guess, timestep, noisy, strict=True)])
+    stepped = torch.stack(
+        [theirs.step(*each).prev_sample for each in zip(guess, timestep, noisy, strict=True)]
+    )
     assert torch.allclose(ours.step(noisy, guess, timestep, timestep - 20), stepped, atol=1e-4)
     assert torch.equal(ours.consistent(clean, guess, torch.full((3,), -1)), clean)
 
@@ -137,7 +157,10 @@ def test_muon_keeps_directions_and_evens_their_sizes(shape):
     matrix = torch.randn(shape) * torch.logspace(0, -1, shape[0])[:, None]
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
     inner = left.T @ orthogonalised(matrix) @ right.T
-    assert 0.6 < inner.diag().min() < inner.diag().max() < 1.25 and (inner - inner.diag().diag()).abs().max() < 1e-2
+    assert (
+        0.6 < inner.diag().min() < inner.diag().max() < 1.25
+        and (inner - inner.diag().diag()).abs().max() < 1e-2
+    )
 
 
 @pytest.mark.parametrize("tile", ["x", "y", "xy"])

@@ -10,13 +10,13 @@ import time
 import pytest
 import torch
 from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
-from filelock import FileLock
 from material_helpers import CHANNELS, maps_of, record_of
 from safetensors.torch import load_file
 from stablematerials import Pipeline
-from stablematerials.model import STARTER, Model
+from stablematerials.core.disk import locked
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.runtime.model import STARTER, Model
 from stablematerials.training.data.augment import from_bytes
 from stablematerials.training.data.latents import latent_store
 from stablematerials.training.presets import PRESETS
@@ -28,7 +28,18 @@ from stablematerials.training.trainer import TASKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training_helpers import same, tensors_of
 
-BRIEFLY = ["--set", "steps=2", "--set", "crops=[64]", "--set", "batch=1", "--set", "micro_batch=1", "--device", "cpu"]
+BRIEFLY = [
+    "--set",
+    "steps=2",
+    "--set",
+    "crops=[64]",
+    "--set",
+    "batch=1",
+    "--set",
+    "micro_batch=1",
+    "--device",
+    "cpu",
+]
 
 
 def finished(run):
@@ -39,11 +50,25 @@ def test_smoke_takes_every_stage_to_a_material(smoke, cli):
     assert finished(smoke) == list(STAGES[1:])
     assert "consistency: step 10 of 10" in (smoke.parent / "stderr.txt").read_text()
     for sampler, parts in (("lcm", {"unet_lcm", "refiner_lcm"}), ("ddim", {"unet", "refiner"})):
-        options = ["--model", smoke / "model", "--sampler", sampler, "--steps", 4, "--size", 256, "--seed", 1, "--json"]
+        options = [
+            "--model",
+            smoke / "model",
+            "--sampler",
+            sampler,
+            "--steps",
+            4,
+            "--size",
+            256,
+            "--seed",
+            1,
+            "--json",
+        ]
         folder = type(smoke)(json.loads(cli("generate", "red clay", *options).stdout)["folder"])
         maps = maps_of(folder)
         # By map, since a gentle normal's Z rounds to 1 everywhere.
-        assert maps.shape == (1, 9, 256, 256) and all(maps[:, part].std((2, 3)).any() for part in CHANNELS.values())
+        assert maps.shape == (1, 9, 256, 256) and all(
+            maps[:, part].std((2, 3)).any() for part in CHANNELS.values()
+        )
         assert parts <= set(record_of(folder)["model"]["weights"])
 
 
@@ -56,7 +81,9 @@ def test_tensorboard_gets_each_term_and_pictures(smoke):
     }
     for stage, terms in expected.items():
         events = EventAccumulator(str(smoke / "stages" / stage / "logs")).Reload()
-        assert set(events.Tags()["scalars"]) == {f"loss/{term}" for term in terms} and events.Images("samples")
+        assert set(events.Tags()["scalars"]) == {
+            f"loss/{term}" for term in terms
+        } and events.Images("samples")
         if stage == "multi-encoder":
             assert [event.step for event in events.Scalars("loss/adversarial")] == [6, 7, 8, 9, 10]
 
@@ -65,12 +92,18 @@ def test_tensorboard_gets_each_term_and_pictures(smoke):
 def test_diffusers_loads_the_export_and_computes_the_same(smoke):
     model, latent, timestep = Model(smoke / "model"), torch.randn(1, 18, 8, 8), torch.tensor([400])
     for part in ("unet", "refiner", "unet_lcm", "refiner_lcm"):
-        theirs, report = UNet2DConditionModel.from_pretrained(model.folder / part, output_loading_info=True)
+        theirs, report = UNet2DConditionModel.from_pretrained(
+            model.folder / part, output_loading_info=True
+        )
         prompt = torch.randn(1, theirs.config.cross_attention_dim)
         unguided = torch.tensor([[0.0] * 128 + [1.0] * 128]) if part.endswith("lcm") else None
         expected = theirs(latent, timestep, prompt[:, None], timestep_cond=unguided).sample
         ours = model.load(part, UNet, UNetConfig)(latent, timestep, prompt, torch.ones(1), "none")
-        assert not any(report.values()) and expected.std() > 0 and torch.allclose(ours, expected, atol=1e-4)
+        assert (
+            not any(report.values())
+            and expected.std() > 0
+            and torch.allclose(ours, expected, atol=1e-4)
+        )
     vae = AutoencoderKL.from_pretrained(model.folder / "vae")
     ours = model.load("vae", Autoencoder, AutoencoderConfig).decode(latent, "none")
     assert torch.allclose(ours, vae.decode(latent / vae.config.scaling_factor).sample, atol=1e-3)
@@ -80,7 +113,8 @@ def test_diffusers_loads_the_export_and_computes_the_same(smoke):
 
 
 def test_what_is_frozen_reaches_the_model_unchanged(smoke):
-    first, last = tensors_of(smoke / "stages/multi-encoder/result", "vae"), tensors_of(smoke / "model", "vae")
+    first = tensors_of(smoke / "stages/multi-encoder/result", "vae")
+    last = tensors_of(smoke / "model", "vae")
     changed = {name.partition(".")[0] for name in first if not torch.equal(first[name], last[name])}
     assert changed == {"encoder", "quant_conv"}
     for part in ("text_encoder", "vision_encoder"):
@@ -96,7 +130,9 @@ def test_a_killed_run_continues_to_the_same_model(smoke, rewound, cli):
     run = rewound("semi-supervised")
     checkpoint = run / "stages/semi-supervised/checkpoint.safetensors"
     often = ["--set", "semi-supervised.save_seconds=0", "--device", "cpu"]
-    with subprocess.Popen([sys.executable, "-m", "stablematerials", "train", run, *often]) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "stablematerials", "train", run, *often]
+    ) as process:
         while not checkpoint.exists():
             assert process.poll() is None
             time.sleep(0.01)
@@ -112,24 +148,48 @@ def test_two_processes_stay_in_step_and_train_as_one_does(smoke, rewound):
     shutil.rmtree(run / "data/latents")
     (script := run / "both.py").write_text(
         "import os, sys\n"
-        "from stablematerials.cli import main\n"
+        "from stablematerials.commands.cli import main\n"
         "from stablematerials.training.state import State\n"
         "advance = State.advance\n"
         "def advance_and_show(state):\n"
         "    advance(state)\n"
-        "    state.save(__import__('pathlib').Path(sys.argv[2], os.environ['RANK'] + '.safetensors'))\n"
+        "    state.save(__import__('pathlib').Path(sys.argv[2], "
+        "os.environ['RANK'] + '.safetensors'))\n"
         "State.advance = advance_and_show\n"
         "sys.exit(main())\n"
     )
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
-    command = [*launch, "--main_process_port", "0", script, "train", run, "--stage", stage, "--device", "cpu"]
+    launch = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes",
+        "2",
+    ]
+    command = [
+        *launch,
+        "--main_process_port",
+        "0",
+        script,
+        "train",
+        run,
+        "--stage",
+        stage,
+        "--device",
+        "cpu",
+    ]
     subprocess.run(command, check=True, timeout=300, env={**os.environ, "OMP_NUM_THREADS": "1"})
 
     def weights(file):
-        return {name: tensor for name, tensor in load_file(file).items() if name.startswith("weight/")}
+        return {
+            name: tensor for name, tensor in load_file(file).items() if name.startswith("weight/")
+        }
 
-    first, alone = weights(run / "0.safetensors"), weights(smoke / "stages" / stage / "checkpoint.safetensors")
-    assert same(first, weights(run / "1.safetensors")) and any("discriminator" in name for name in first)
+    first = weights(run / "0.safetensors")
+    alone = weights(smoke / "stages" / stage / "checkpoint.safetensors")
+    assert same(first, weights(run / "1.safetensors")) and any(
+        "discriminator" in name for name in first
+    )
     before = tensors_of(smoke / "stages/diffusion/result", "unet")["conv_in.weight"]
     name = "weight/unet.conv_in.weight"
     assert (first[name] - alone[name]).norm() < 0.05 * (alone[name] - before).norm()
@@ -139,13 +199,22 @@ def test_two_processes_stay_in_step_and_train_as_one_does(smoke, rewound):
 def test_fine_tuning_keeps_the_autoencoder_and_gives_a_model(start, small, data, tmp_path, cli):
     source, run = small if start != "starter" else STARTER, tmp_path / "run"
     sets = data / "sets/green_moss"
-    assert cli("train", run, "--from", source, "--materials", sets, "--set", "data.views=1", *BRIEFLY).returncode == 0
+    assert (
+        cli(
+            "train", run, "--from", source, "--materials", sets, "--set", "data.views=1", *BRIEFLY
+        ).returncode
+        == 0
+    )
     assert finished(run) == ["diffusion", "consistency"]
     assert same(tensors_of(run / "model", "vae"), tensors_of(source, "vae"))
-    old, new = (tensors_of(folder, "unet")["conv_in.weight"].float() for folder in (source, run / "model"))
+    old, new = (
+        tensors_of(folder, "unet")["conv_in.weight"].float() for folder in (source, run / "model")
+    )
     assert 0 < (new - old).norm() < 0.01 * old.norm()
     assert Model(run / "model").defaults == Model(source).defaults
-    assert Pipeline.load(run / "model").generate("moss", sample_size=64)[0].maps["basecolor"].is_file()
+    assert (
+        Pipeline.load(run / "model").generate("moss", sample_size=64)[0].maps["basecolor"].is_file()
+    )
 
 
 def test_an_out_of_date_consistency_network_is_not_exported(smoke, data, tmp_path, cli):
@@ -167,11 +236,23 @@ def test_a_finished_run_is_left_as_it_is(smoke, smoke_arguments, tmp_path, cli):
 
 
 def test_a_short_fine_tuning_keeps_what_distillation_had_learnt(smoke, data, tmp_path, cli):
-    options = ["--from", smoke / "model", "--materials", data / "sets/green_moss", "--set", "data.views=1", *BRIEFLY]
+    options = [
+        "--from",
+        smoke / "model",
+        "--materials",
+        data / "sets/green_moss",
+        "--set",
+        "data.views=1",
+        *BRIEFLY,
+    ]
     assert cli("train", tmp_path / "run", *options, "--set", "refiner.steps=0").returncode == 0
-    new, distilled = (tensors_of(run / "model", "unet_lcm")["conv_in.weight"] for run in (tmp_path / "run", smoke))
+    new, distilled = (
+        tensors_of(run / "model", "unet_lcm")["conv_in.weight"] for run in (tmp_path / "run", smoke)
+    )
     assert (
-        0 < (new - distilled).norm() < 0.01 * (tensors_of(smoke / "model", "unet")["conv_in.weight"] - distilled).norm()
+        0
+        < (new - distilled).norm()
+        < 0.01 * (tensors_of(smoke / "model", "unet")["conv_in.weight"] - distilled).norm()
     )
 
 
@@ -185,25 +266,56 @@ def test_a_consistency_network_computes_the_same_without_its_guidance_input(smal
         torch.ones(1),
         "xy",
     )
-    assert torch.allclose(plain(*inputs), Model(small).load("unet_lcm", UNet, UNetConfig)(*inputs), atol=1e-4)
+    assert torch.allclose(
+        plain(*inputs), Model(small).load("unet_lcm", UNet, UNetConfig)(*inputs), atol=1e-4
+    )
 
 
-def test_latents_are_those_that_the_backend_would_encode_and_follow_a_new_encoder(small, data, tmp_path, cli):
+def test_latents_are_those_that_the_backend_would_encode_and_follow_a_new_encoder(
+    small, data, tmp_path, cli
+):
     run = tmp_path / "run"
-    options = ["--from", small, "--materials", data / "sets/green_moss", "--set", "data.views=1", *BRIEFLY]
+    options = [
+        "--from",
+        small,
+        "--materials",
+        data / "sets/green_moss",
+        "--set",
+        "data.views=1",
+        *BRIEFLY,
+    ]
     assert cli("train", run, *options, "--stage", "diffusion").returncode == 0
     (sample,), (encoded,) = Run.read(run).materials, latent_store(Run.read(run), "materials")
-    expected = Pipeline.load(small, "cpu", "fp32").encode(from_bytes(sample.tensors["tile"])[None], "xy")
+    expected = Pipeline.load(small, "cpu", "fp32").encode(
+        from_bytes(sample.tensors["tile"])[None], "xy"
+    )
     assert (encoded.tensors["latent"] - expected).norm() < 2e-3 * expected.norm()
     shutil.rmtree(run / "stages")  # As if it had been stopped before its first checkpoint.
-    assert cli("train", run, "--stage", "single-encoder", "--set", "lpips=0", "--device", "cpu").returncode == 0
+    assert (
+        cli(
+            "train", run, "--stage", "single-encoder", "--set", "lpips=0", "--device", "cpu"
+        ).returncode
+        == 0
+    )
     assert not (run / "data/latents").exists()
 
 
 def test_textures_can_join_a_run_later(data, tmp_path, cli):
-    command = ["train", tmp_path / "run", "--preset", "smoke", "--materials", data / "sets", "--set", "steps=0"]
+    command = [
+        "train",
+        tmp_path / "run",
+        "--preset",
+        "smoke",
+        "--materials",
+        data / "sets",
+        "--set",
+        "steps=0",
+    ]
     assert cli(*command, "--device", "cpu").returncode == 0
-    assert "Prepared 3 textures" in cli(*command, "--textures", data / "textures", "--device", "cpu").stderr
+    assert (
+        "Prepared 3 textures"
+        in cli(*command, "--textures", data / "textures", "--device", "cpu").stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -216,9 +328,18 @@ def test_textures_can_join_a_run_later(data, tmp_path, cli):
         (["--materials", "SETS", "--preset", "smoke", "--set", "difusion.steps=1"], "no setting"),
         (["--materials", "SETS", "--preset", "smoke", "--set", "steps=many"], "no value for steps"),
         (["--materials", "SETS", "--preset", "smoke", "--set", "rate=NaN"], "finite rate"),
-        (["--materials", "SETS", "--preset", "smoke", "--set", "micro_batch=3"], "whole micro_batches"),
-        (["--materials", "SETS", "--preset", "smoke", "--stage", "diffusion"], "needs a trained vae"),
-        (["--materials", "SETS", "--preset", "smoke", "--stage", "semi-supervised"], "no --textures"),
+        (
+            ["--materials", "SETS", "--preset", "smoke", "--set", "micro_batch=3"],
+            "whole micro_batches",
+        ),
+        (
+            ["--materials", "SETS", "--preset", "smoke", "--stage", "diffusion"],
+            "needs a trained vae",
+        ),
+        (
+            ["--materials", "SETS", "--preset", "smoke", "--stage", "semi-supervised"],
+            "no --textures",
+        ),
     ],
 )
 def test_a_bad_beginning_is_refused(arguments, words, data, tmp_path, cli):
@@ -229,7 +350,17 @@ def test_a_bad_beginning_is_refused(arguments, words, data, tmp_path, cli):
 
 def test_a_run_that_prepared_nothing_can_begin_anew(data, tmp_path, cli):
     (tmp_path / "empty").mkdir()
-    command = ["train", tmp_path / "run", "--preset", "smoke", "--set", "steps=0", "--device", "cpu", "--materials"]
+    command = [
+        "train",
+        tmp_path / "run",
+        "--preset",
+        "smoke",
+        "--set",
+        "steps=0",
+        "--device",
+        "cpu",
+        "--materials",
+    ]
     assert "No usable materials" in cli(*command, tmp_path / "empty").stderr
     assert "Prepared 3 materials" in cli(*command, data / "sets").stderr
 
@@ -240,11 +371,13 @@ def test_work_is_never_lost_to_a_mistake(smoke, data, rewound, cli):
         assert result.returncode == 2
         return result.stderr
 
-    assert "neither empty nor a run" in refusal(data, "--preset", "smoke", "--materials", data / "sets")
+    assert "neither empty nor a run" in refusal(
+        data, "--preset", "smoke", "--materials", data / "sets"
+    )
     run = rewound("refiner")
     assert "another --preset" in refusal(run, "--preset", "paper")
     assert "too late" in refusal(run, "--set", "diffusion.steps=20")
-    with FileLock(run / ".lock"):
+    with locked(run / ".lock", pytest.fail):
         assert "Another process" in refusal(run)
     shutil.rmtree(run / "stages/semi-supervised/result")
     assert "has not finished" in refusal(run, "--stage", "consistency")
@@ -254,14 +387,19 @@ def test_work_is_never_lost_to_a_mistake(smoke, data, rewound, cli):
 
 
 def test_the_paper_preset_has_the_published_shapes(standin):
-    configs, recipe = json.loads((standin / "full.json").read_bytes())["configs"], PRESETS["paper"]()
+    configs = json.loads((standin / "full.json").read_bytes())["configs"]
+    recipe = PRESETS["paper"]()
     assert recipe["unet"] == UNetConfig.from_json(configs["unet/config.json"])
     published = AutoencoderConfig.from_json(configs["vae/config.json"] | {"scaling_factor": 1.0})
     assert recipe["vae"] == published
-    assert recipe["schedule"] == type(recipe["schedule"]).from_json(configs["scheduler/scheduler_config.json"])
+    assert recipe["schedule"] == type(recipe["schedule"]).from_json(
+        configs["scheduler/scheduler_config.json"]
+    )
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_has_every_stage(preset):
-    stages = [name for name, settings in PRESETS[preset]().items() if isinstance(settings, LoopSettings)]
+    stages = [
+        name for name, settings in PRESETS[preset]().items() if isinstance(settings, LoopSettings)
+    ]
     assert stages == list(STAGES) == list(TASKS)

@@ -1,0 +1,143 @@
+"""Reading material folders."""
+
+import hashlib
+import json
+import os
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import BadInput
+from .image_limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+from .messages import MAX_MESSAGE_BYTES
+from .request import Request
+from .text import one_line
+from .version import MATERIAL_FORMAT
+
+MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
+RECORD = "material.json"
+LATENT = "latent.safetensors"
+PREVIEW = "preview.png"
+PROMPT_IMAGE = "prompt.png"
+MASK = "mask.png"
+# In a texture set, best first.
+MAP_SUFFIXES = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg")
+RESTORE = "Restore it, or generate it again."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The contents of `material.json`.
+
+    It may come from a stranger, so nothing in it is used as a path.
+    """
+
+    text: str
+    request: Request
+    model: str
+    weights: dict[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Recipe":
+        try:
+            record = json.loads(text[:MAX_MESSAGE_BYTES])
+            if record["format"] > MATERIAL_FORMAT:
+                raise BadInput(
+                    "This material comes from a newer StableMaterials.", "Update it here."
+                )
+            name = record["model"]["name"]
+            weights = dict(record["model"]["weights"])
+            if not all(isinstance(value, str) for value in (name, *weights, *weights.values())):
+                raise TypeError
+            return cls(text, Request.from_json(record["request"]), one_line(name[:200]), weights)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise BadInput(
+                "This material's recipe is damaged.", "Generate the material again."
+            ) from error
+
+    @property
+    def title(self) -> str:
+        return (
+            " ".join(one_line(self.request.text or self.request.source or "").split())
+            or "From image"
+        )
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    recipe: Recipe
+    maps: dict[str, Path]
+
+    @classmethod
+    def read(cls, path: Path) -> "Folder":
+        recipe = Recipe.parse(
+            _start(_inside(path, RECORD), MAX_MESSAGE_BYTES).decode(errors="replace")
+        )
+        names: Any = json.loads(recipe.text).get("maps")
+        if not isinstance(names, dict):
+            raise BadInput(f"The material in {path} lists no maps.", "Generate it again.")
+        return cls(path, recipe, {kind: _inside(path, str(names.get(kind))) for kind in MAPS})
+
+    @property
+    def key(self) -> str:
+        """The same wherever the folder is moved, and different once one of its maps has been
+        edited.
+        """
+        sizes = [file.stat().st_size for file in self.maps.values()]
+        return hashlib.sha256(f"{self.recipe.text}{sizes}".encode()).hexdigest()[:8]
+
+    @property
+    def is_untouched(self) -> bool:
+        return json.loads(self.recipe.text).get("bytes") == {
+            kind: file.stat().st_size for kind, file in self.maps.items()
+        }
+
+    def extra(self, name: str) -> Path | None:
+        return extra(self.path, name)
+
+
+def extra(folder: Path, name: str) -> Path | None:
+    """A file that a material may lack."""
+    with suppress(BadInput):
+        return _inside(folder, name)
+    return None
+
+
+def _inside(folder: Path, name: str) -> Path:
+    file = folder / name
+    exists = Path(name).name == name and os.path.isfile(file)  # noqa: PTH113 (pathlib's raises on a long name)
+    if not exists or file.resolve().parent != folder.resolve():
+        raise BadInput(f"The material in {folder} has no file {name[:100]}.", RESTORE)
+    if file.stat().st_size > MAX_IMAGE_BYTES or _png_pixels(file) > MAX_IMAGE_PIXELS:
+        raise BadInput(f"{file} is too large to be part of a material.", RESTORE)
+    return file
+
+
+def _png_pixels(file: Path) -> int:
+    """Blender would decode any number of them."""
+    kind, width, height = struct.unpack(">4s12xII", _start(file, 24).ljust(24))
+    return width * height if kind == b"\x89PNG" else 0
+
+
+def _start(file: Path, size: int) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(size)
+    except OSError as error:
+        raise BadInput(
+            f"{file} cannot be read ({error.strerror}).", "Check its permissions and its disk."
+        ) from error
+
+
+def history(parent: Path) -> list[Path]:
+    """Material folders, newest first."""
+    dated = []
+    with suppress(OSError), os.scandir(parent) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if not entry.name.startswith("."):
+                    dated.append((Path(entry, RECORD).stat().st_mtime_ns, Path(entry)))
+    return [path for _, path in sorted(dated, reverse=True)]

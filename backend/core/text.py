@@ -1,0 +1,28 @@
+"""Users' text, made fit for a message of one line."""
+
+import unicodedata
+
+JOINERS = "\u200c\u200d"  # Invisible, but part of Persian and Indic words and of emoji.
+
+
+def one_line(text: str) -> str:
+    """`text` without line breaks or terminal control codes."""
+    return "".join(character if _is_text(character) else " " for character in text).strip()
+
+
+def _is_text(character: str) -> bool:
+    """What is unassigned is most likely an emoji that is newer than this Python."""
+    return (
+        character.isprintable() or character in JOINERS or unicodedata.category(character) == "Cn"
+    )
+
+
+def quote(value: object) -> str:
+    try:
+        return shortened(repr(value))
+    except (ValueError, RecursionError):  # Thousands of digits, or of nested lists.
+        return f"an oversized {type(value).__name__}"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 80 else text[:77] + "..."

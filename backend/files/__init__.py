@@ -1,0 +1,1 @@
+"""Pictures, texture sets and material folders, read and written."""

@@ -1,0 +1,89 @@
+"""Writing a material folder. It appears whole or not at all, and never replaces another."""
+
+import json
+import shutil
+import time
+import uuid
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from safetensors.torch import save
+from torch import Tensor
+
+from ..core import disk
+from ..core.library import LATENT, RECORD
+
+DRAFT = ".partial-"
+ABANDONED_SECONDS = 24 * 3600
+SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    # As fast as level 1, and two thirds of its size.
+    ".png": {"format": "PNG", "compress_type": zlib.Z_RLE},
+    # Subsampling would blur packed channels together.
+    ".jpg": {"format": "JPEG", "quality": 95, "subsampling": 0},
+    # Lossy WebP always subsamples.
+    ".webp": {"format": "WEBP", "lossless": True, "method": 1, "quality": 20},
+}
+
+
+def check_writable(parent: Path) -> None:
+    """Find out before the work is done, and not after."""
+    try:
+        with _draft(parent):
+            for draft in parent.glob(DRAFT + "[0-9a-f]" * 12):  # Left by a process that was killed.
+                with suppress(OSError):
+                    if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                        shutil.rmtree(draft)
+    except OSError as error:
+        raise disk.unwritable(parent, error) from error
+
+
+def add_recipe(latent: Tensor, record: Mapping[str, Any], folder: Path) -> None:
+    (folder / LATENT).write_bytes(save({"latent": latent.cpu().contiguous()}))
+    record = {
+        **record,
+        "bytes": {kind: (folder / file).stat().st_size for kind, file in record["maps"].items()},
+    }
+    (folder / RECORD).write_text(
+        json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
+    )
+
+
+def write_folder(
+    parent: Path,
+    name: str,
+    images: Mapping[str, Image.Image],
+    finish: Callable[[Path], None] = lambda folder: None,
+) -> Path:
+    try:
+        with _draft(parent) as draft:
+            save_images(images, draft)
+            finish(draft)
+            return disk.publish(draft, parent / name)
+    except OSError as error:
+        raise disk.failure(
+            f"The material could not be written to {parent}", error, disk.MOVE_OUTPUT
+        ) from error
+
+
+def save_images(images: Mapping[str, Image.Image], folder: Path) -> None:
+    def save(file: str) -> None:
+        # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills during the
+        # last block.
+        images[file].save(encoded := BytesIO(), **SAVE_OPTIONS[Path(file).suffix])
+        (folder / file).write_bytes(encoded.getbuffer())
+
+    with ThreadPoolExecutor() as pool:  # Pillow compresses outside the interpreter lock.
+        list(pool.map(save, images))
+
+
+@contextmanager
+def _draft(parent: Path) -> Iterator[Path]:
+    with disk.drafted(parent / (DRAFT + uuid.uuid4().hex[:12])) as draft:
+        draft.mkdir()
+        yield draft

@@ -1,0 +1,1 @@
+"""What can be done to make a material, a module each."""

@@ -1,0 +1,117 @@
+"""Which device to run on, and in which precisions."""
+
+import gc
+import logging
+import os
+import platform
+import re
+from contextlib import suppress
+from typing import get_args
+
+import torch
+
+from ..core.errors import BadInput
+from ..core.request import Precision, choice
+from ..core.text import quote
+
+# torch then asks Linux for huge pages. Faulting in each large temporary 4 KB at a time costs a CPU
+# a tenth of its time.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+log = logging.getLogger(__name__)
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    return [
+        *(
+            f"cuda:{index}"
+            for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+            if _has_kernels(index)
+        ),
+        *(
+            f"xpu:{index}"
+            for index in range(torch.xpu.device_count() if torch.xpu.is_available() else 0)
+        ),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+
+
+def _has_kernels(index: int) -> bool:
+    """A build of torch sees cards that are too old for it, and fails only when it runs something on
+    them.
+    """
+    built = [
+        int(match[1])
+        for name in torch.cuda.get_arch_list()
+        if (match := re.match(r"sm_(\d+)", name))
+    ]
+    major, minor = torch.cuda.get_device_capability(index)
+    if 10 * major + minor >= min(built, default=0):
+        return True
+    log.warning(
+        "cuda:%d is too old for this build of torch. Its CUDA 12.6 build supports older cards.",
+        index,
+    )
+    return False
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    available = available_devices()
+    for candidate in available:
+        if name in ("auto", candidate, candidate.partition(":")[0]):
+            return torch.device(candidate)
+    raise BadInput(
+        f"The device {quote(name)} is not available.", f"Choose from auto, {', '.join(available)}."
+    )
+
+
+def fast_halves(device: torch.device) -> list[torch.dtype]:
+    """The half precisions that the device has hardware for, the more exact first.
+
+    Emulated ones lose to fp32.
+    """
+    if device.type == "cpu":
+        return [torch.bfloat16] if torch.cpu._is_avx512_bf16_supported() else []
+    if device.type == "cuda" and not torch.version.hip:
+        capability = torch.cuda.get_device_capability(device)
+        return [torch.float16, torch.bfloat16] if capability >= (8, 0) else [torch.float16]
+    return [torch.float16]
+
+
+def precisions(device: torch.device, precision: Precision) -> list[torch.dtype]:
+    """The precision to start in, followed by those of wider range to fall back on."""
+    choice("precision", precision, get_args(Precision))
+    ladder = [*fast_halves(device), torch.float32]
+    if precision == "auto":
+        return ladder
+    order = list(DTYPES.values())
+    return [
+        DTYPES[precision],
+        *(dtype for dtype in ladder if order.index(dtype) > order.index(DTYPES[precision])),
+    ]
+
+
+def describe(device: torch.device) -> str:
+    if device.type in ("cuda", "xpu"):
+        card = getattr(torch, device.type).get_device_properties(device)
+        return f"{device}, {card.name}, {card.total_memory / 2**30:.0f} GiB"
+    if device.type == "cpu":
+        return (
+            f"cpu, {platform.machine()} {torch.backends.cpu.get_cpu_capability()}, "
+            f"{torch.get_num_threads()} threads"
+        )
+    return str(device)
+
+
+def release_memory(device: torch.device) -> None:
+    """Hand what torch has cached back to the driver, and so to Blender."""
+    gc.collect()
+    if device.type != "cpu":
+        with suppress(RuntimeError):  # After a fault the device may refuse everything.
+            getattr(torch, device.type).empty_cache()

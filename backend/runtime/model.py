@@ -1,0 +1,202 @@
+"""A model folder in the published layout: finding it, and reading its configs and weights."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from ..core import home
+from ..core.errors import BadInput
+from ..core.faults import is_out_of_memory
+from ..core.request import MAX_GUIDANCE, MAX_STEPS, STEP_PRESETS
+from ..core.text import quote
+from ..diffusion.sampling import Schedule
+from ..networks.config import Config, Unsupported
+from .layout import CONFIG, SAMPLING, SCHEDULER, weights_file
+from .variants import Network, Placement
+from .vetting import vet
+from .weights import assign, converted
+
+STARTER = Path(__file__).parents[1] / "starter"
+Settings = TypeVar("Settings", bound=Config)
+
+
+@dataclass(frozen=True)
+class SamplingDefaults(Config):
+    """`sampling.json`. Without one, the published model's."""
+
+    steps: int = STEP_PRESETS[0]
+    guidance: float = 10.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.steps <= MAX_STEPS["lcm"]:
+            raise Unsupported("steps", self.steps)
+        if not 1 <= self.guidance <= MAX_GUIDANCE:
+            raise Unsupported("guidance", self.guidance)
+
+
+class Model:
+    def __init__(self, name: str | PathLike[str] | None = None) -> None:
+        """`name` is "starter", "published", a folder or a downloaded hub id.
+
+        This never downloads.
+        """
+        text = fspath(name) if name else home.default_model()
+        folder = home.absolute(text)
+        repository = home.hub_repository(text)
+        if text == "starter":
+            self.name = text
+            self.folder = STARTER
+            self.repair = "Install StableMaterials again."
+        elif text != "published" and folder.is_dir():
+            self.folder = folder.resolve()
+            self.repair = "Copy or export the model again, or choose another."
+            # The name goes into materials that get shared, so it holds no path. The slash tells it
+            # from a hub id.
+            self.name = f"{self.folder.name}/"
+        elif repository and home.is_downloaded(repository):
+            self.name = "published" if repository == home.PUBLISHED_REPOSITORY else repository
+            self.folder = home.download_folder(repository)
+            self.repair = f"Run `{self._download}` to repair it."
+        elif repository:
+            self.name = text
+            problem = (
+                "has not been downloaded"
+                if text == "published"
+                else "is neither a folder nor a download"
+            )
+            raise BadInput(
+                f"The model {text} {problem}.",
+                f"Run `{self._download}`, or choose the model starter.",
+            )
+        else:
+            raise BadInput(
+                f"There is no model {quote(text)}.",
+                "Choose starter, published, a folder or a hub id.",
+            )
+        if self.folder != STARTER:  # An installer may have put the starter there as links.
+            vet(self.folder, self.name, self.repair)
+        self._fingerprints: dict[str, str] = {}
+
+    @property
+    def _download(self) -> str:
+        return "stablematerials download" + ("" if self.name == "published" else f" {self.name}")
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return self.read(SCHEDULER, Schedule)
+
+    @cached_property
+    def defaults(self) -> SamplingDefaults:
+        return (
+            self.read(SAMPLING, SamplingDefaults)
+            if (self.folder / SAMPLING).exists()
+            else SamplingDefaults()
+        )
+
+    def has(self, part: str) -> bool:
+        return (self.folder / weights_file(part)).is_file()
+
+    def require_ddim(self) -> None:
+        if not self.has("unet"):
+            downloaded = (self.folder / home.DOWNLOAD_RECORD).exists()
+            remedy = (
+                f"Run `{self._download} --ddim`, or use the lcm sampler."
+                if downloaded
+                else "Use the lcm sampler."
+            )
+            raise BadInput(f"The model {self.name} has no network for DDIM.", remedy)
+
+    def read(self, file: str, kind: type[Settings]) -> Settings:
+        with self._blaming(file, RecursionError):
+            return kind.from_json(self._options(file))
+
+    def config(self, part: str, kind: type[Settings]) -> Settings:
+        return self.read(f"{part}/{CONFIG}", kind)
+
+    def load(
+        self,
+        part: str,
+        build: Callable[[Settings], Network],
+        kind: type[Settings],
+        place: Placement | None = None,
+    ) -> Network:
+        """A network whose weights are mapped from its file, as stored, unless `place` converts
+        them.
+        """
+        config = self.config(part, kind)
+        file = self.folder / weights_file(part)
+        with (
+            self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError),
+            torch.device("meta"),
+        ):
+            network = build(config)
+        with self._blaming(weights_file(part)):
+            assign(network, load_file(file))
+            if place and not (
+                place.is_plain and all(each.dtype == place.dtype for each in network.parameters())
+            ):
+                assign(
+                    network,
+                    converted(file, list(network.state_dict()), partial(place, network, copy=True)),
+                )
+        return network
+
+    def fingerprint(self, part: str) -> str:
+        """Tells one set of weights from another by a sample of every tensor: hashing gigabytes
+        would take seconds.
+        """
+        if part not in self._fingerprints:
+            digest = hashlib.sha256()
+            with self._blaming(weights_file(part)):
+                for name, tensor in sorted(load_file(self.folder / weights_file(part)).items()):
+                    values = tensor.flatten()
+                    sample = torch.cat([values[:256], values[-256:]]).float()
+                    digest.update(f"{name}{list(tensor.shape)}".encode() + sample.numpy().tobytes())
+            self._fingerprints[part] = digest.hexdigest()[:16]
+        return self._fingerprints[part]
+
+    def damaged(self, problem: str) -> BadInput:
+        return BadInput(f"The model {self.name} is damaged: {problem}.", self.repair)
+
+    def _options(self, file: str) -> dict[str, Any]:
+        options = json.loads((self.folder / file).read_bytes())
+        if not isinstance(options, dict):
+            raise ValueError("is not a JSON object")
+        return options
+
+    @contextmanager
+    def _blaming(self, file: str, *more: type[Exception]) -> Iterator[None]:
+        unreadable: tuple[type[Exception], ...] = (
+            OSError,
+            SafetensorError,
+            json.JSONDecodeError,
+            UnicodeError,
+            *more,
+        )
+        try:
+            yield
+        except Unsupported as error:
+            remedy = "Use a model in the published layout, or a newer StableMaterials."
+            raise BadInput(
+                f"The model {self.name} cannot be used: {file} {error}.", remedy
+            ) from error
+        except FileNotFoundError as error:
+            raise BadInput(
+                f"The model {self.name} is incomplete: {file} is missing.", self.repair
+            ) from error
+        except unreadable as error:
+            if is_out_of_memory(error):
+                raise
+            raise self.damaged(f"{file} cannot be read ({error})") from error
+        except ValueError as error:
+            raise self.damaged(f"{file} {error}") from error

@@ -1,0 +1,41 @@
+"""Strict loading of published tensors into a network that was built without storage."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from safetensors import safe_open
+from torch import Tensor, nn
+
+TENSORS_PER_MAPPING = 8
+
+
+def assign(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Give `network` these tensors, uncopied. Raises ValueError unless all of them fit."""
+    wanted = network.state_dict()
+    if missing := sorted(set(wanted) - set(tensors)):
+        raise ValueError(f"lacks the tensor {missing[0]}")
+    if extra := sorted(set(tensors) - set(wanted)):
+        raise ValueError(f"has an unexpected tensor, {extra[0][:100]}")
+    for name, found in tensors.items():
+        if found.shape != (shape := wanted[name].shape) or not found.is_floating_point():
+            raise ValueError(
+                f"has {name} as {found.dtype} {list(found.shape)}, "
+                f"where its config needs {list(shape)}"
+            )
+    network.load_state_dict(tensors, assign=True)
+
+
+def converted(
+    file: Path, names: list[str], convert: Callable[[str, Tensor], Tensor]
+) -> dict[str, Tensor]:
+    """The file is mapped anew every few tensors: the pages that were read stay in memory as long as
+    their mapping.
+    """
+    tensors: dict[str, Tensor] = {}
+    for first in range(0, len(names), TENSORS_PER_MAPPING):
+        with safe_open(file, "pt") as mapped:
+            tensors |= {
+                name: convert(name, mapped.get_tensor(name))
+                for name in names[first:][:TENSORS_PER_MAPPING]
+            }
+    return tensors
