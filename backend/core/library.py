@@ -17,6 +17,9 @@ from .text import one_line
 from .version import MATERIAL_FORMAT
 
 MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
+# No network makes these, but a material that has them keeps them.
+EXTRAS = ("occlusion", "opacity", "emission")
+COLOUR_MAPS = ("basecolor", "emission")  # The others hold data.
 RECORD = "material.json"
 LATENT = "latent.safetensors"
 PREVIEW = "preview.png"
@@ -44,42 +47,38 @@ class Recipe:
         try:
             record = json.loads(text[:MAX_MESSAGE_BYTES])
             if record["format"] > MATERIAL_FORMAT:
-                raise BadInput(
-                    "This material comes from a newer StableMaterials.", "Update it here."
-                )
+                problem = "This material comes from a newer StableMaterials."
+                raise BadInput(problem, "Update it here.")
             name = record["model"]["name"]
             weights = dict(record["model"]["weights"])
             if not all(isinstance(value, str) for value in (name, *weights, *weights.values())):
                 raise TypeError
             return cls(text, Request.from_json(record["request"]), one_line(name[:200]), weights)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise BadInput(
-                "This material's recipe is damaged.", "Generate the material again."
-            ) from error
+            problem = "This material's recipe is damaged."
+            raise BadInput(problem, "Generate the material again.") from error
 
     @property
     def title(self) -> str:
-        return (
-            " ".join(one_line(self.request.text or self.request.source or "").split())
-            or "From image"
-        )
+        words = one_line(self.request.text or self.request.source or "").split()
+        return " ".join(words) or "From image"
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
     recipe: Recipe
-    maps: dict[str, Path]
+    maps: dict[str, Path]  # All of `MAPS`, and those of `EXTRAS` that it has.
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
-        recipe = Recipe.parse(
-            _start(_inside(path, RECORD), MAX_MESSAGE_BYTES).decode(errors="replace")
-        )
+        record = _start(_inside(path, RECORD), MAX_MESSAGE_BYTES)
+        recipe = Recipe.parse(record.decode(errors="replace"))
         names: Any = json.loads(recipe.text).get("maps")
         if not isinstance(names, dict):
             raise BadInput(f"The material in {path} lists no maps.", "Generate it again.")
-        return cls(path, recipe, {kind: _inside(path, str(names.get(kind))) for kind in MAPS})
+        kinds = [*MAPS, *(kind for kind in EXTRAS if kind in names)]
+        return cls(path, recipe, {kind: _inside(path, str(names.get(kind))) for kind in kinds})
 
     @property
     def key(self) -> str:
@@ -91,9 +90,8 @@ class Folder:
 
     @property
     def is_untouched(self) -> bool:
-        return json.loads(self.recipe.text).get("bytes") == {
-            kind: file.stat().st_size for kind, file in self.maps.items()
-        }
+        sizes = {kind: file.stat().st_size for kind, file in self.maps.items()}
+        return sizes == json.loads(self.recipe.text).get("bytes")
 
     def extra(self, name: str) -> Path | None:
         return extra(self.path, name)
@@ -127,9 +125,8 @@ def _start(file: Path, size: int) -> bytes:
         with file.open("rb") as opened:
             return opened.read(size)
     except OSError as error:
-        raise BadInput(
-            f"{file} cannot be read ({error.strerror}).", "Check its permissions and its disk."
-        ) from error
+        problem = f"{file} cannot be read ({error.strerror})."
+        raise BadInput(problem, "Check its permissions and its disk.") from error
 
 
 def history(parent: Path) -> list[Path]:
