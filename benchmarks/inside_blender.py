@@ -24,7 +24,7 @@ bpy.ops.extensions.package_install_files(
 )
 api, library, materials, targets = (
     importlib.import_module(f"bl_ext.user_default.stablematerials.{name}")
-    for name in ("api", "library", "scene.materials", "scene.targets")
+    for name in ("api", "core.library", "scene.materials", "scene.targets")
 )
 
 

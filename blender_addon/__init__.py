@@ -5,14 +5,15 @@ import atexit
 import addon_utils
 import bpy
 
-from . import api, command, session
+from . import api, command
+from .jobs import session
 from .scene import controls
 from .ui import (
     edit_operators,
     engine_operators,
     operators,
     panels,
-    preferences,
+    preferences_page,
     settings,
     thumbnails,
 )
@@ -21,7 +22,7 @@ __all__ = ["api", "register", "unregister"]
 
 _MODULES = (session, controls, settings, thumbnails)
 _CLASSES = (
-    preferences.Preferences,
+    preferences_page.Preferences,
     *operators.CLASSES,
     *edit_operators.CLASSES,
     *engine_operators.CLASSES,

@@ -11,7 +11,6 @@ from typing import Any, get_args
 
 import bpy
 
-from . import maintenance, session
 from .core.errors import BadInput, Failure
 from .core.library import Folder
 from .core.messages import Material
@@ -19,7 +18,8 @@ from .core.request import ImageFormat, Preset, choice
 from .core.text import quote
 from .engine.environment import State
 from .engine.hardware import BUILDS
-from .making import Picture, Source, export_job, generation_job, regeneration_job
+from .jobs import maintenance, session
+from .jobs.making import Picture, Source, export_job, generation_job, regeneration_job
 from .scene import materials, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset

@@ -9,8 +9,7 @@ from typing import get_args
 
 import bpy
 
-from . import api, maintenance
-from .assets import AssetLibrary, Labels
+from . import api
 from .batch import Row, checked_batch, locked, run_and_print, say
 from .core import home
 from .core.errors import BadInput, Failure
@@ -30,8 +29,10 @@ from .core.options import (
     request_options,
 )
 from .engine.hardware import BUILDS
-from .jobs import Job
-from .making import batch_engine, generation_job
+from .jobs import maintenance
+from .jobs.lanes import Job
+from .jobs.making import batch_engine, generation_job
+from .scene.asset_library import AssetLibrary, Labels
 from .scene.targets import Projection
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.client import Event, WorkerClient
+from ..core.client import WorkerClient
 from ..core.errors import BadInput, Failure
+from ..core.messages import Event, Listener
 from ..core.request import Request
 
 PATIENCE_SECONDS = 30 * 60
@@ -23,11 +24,11 @@ class Engine:
     # Blender converts some pictures.
     prepared: Callable[[Request], AbstractContextManager[Request]] = nullcontext
 
-    def ask(self, message: Event, on_event: Callable[[Event], None] = lambda event: None) -> None:
+    def ask(self, message: Event, listener: Listener | None = None) -> None:
         patience = self.worker.patience_seconds
         self.worker.patience_seconds = PATIENCE_SECONDS
         try:
-            self.worker.run(self.python, message, on_event, threading.Event())
+            self.worker.run(self.python, message, listener or Listener(), threading.Event())
         except BadInput:
             raise
         except Failure:
@@ -44,20 +45,16 @@ class Engine:
 
     def check(self, request: Request) -> tuple[str, ...]:
         """Returns the notes that its materials will have."""
-        events: list[Event] = []
-        self._send("check", request, events.append)
-        return tuple(note for event in events for note in event.get("notes", ()))
+        listener = Listener()
+        self._send("check", request, listener)
+        return listener.notes
 
-    def generate(
-        self, request: Request, out: Path, on_event: Callable[[Event], None] = lambda event: None
-    ) -> None:
-        self._send("generate", request, on_event, out=out)
+    def generate(self, request: Request, out: Path, listener: Listener | None = None) -> None:
+        self._send("generate", request, listener, out=out)
 
     def _send(
-        self, command: str, request: Request, on_event: Callable[[Event], None], **more: object
+        self, command: str, request: Request, listener: Listener | None, **more: object
     ) -> None:
         with self.prepared(request) as readable:
-            self.ask(
-                {"command": command, "request": readable.to_json(), **self.settings, **more},
-                on_event,
-            )
+            message = {"command": command, "request": readable.to_json()}
+            self.ask({**message, **self.settings, **more}, listener)

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ..core import disk
-from ..core.client import Event
 from ..core.errors import BadInput, Failure
-from ..core.messages import Material
+from ..core.messages import Listener, Material
 from ..core.names import slug
 from ..core.request import Request
 from .engine import Engine
@@ -163,21 +163,18 @@ class Batch:
         made: list[Material],
     ) -> None:
         row.faults = []
-        notes = self._verdict(row)
+        verdict = self._verdict(row)
+        notes = () if isinstance(verdict, BadInput) else verdict
 
-        def on_event(event: Event) -> None:
-            if event["event"] == "progress":
-                clock.progress(row, event["stage"], event["fraction"])
-            elif event["event"] == "material":
-                made.append(output.take(self.keys[row], Material.from_json(event["material"])))
-                clock.finished(row, requests[0], made[-1])
+        def take(material: Material) -> None:
+            made.append(output.take(self.keys[row], material))
+            clock.finished(row, requests[0], made[-1])
 
+        listener = Listener(partial(clock.progress, row), take)
         try:
             for request in requests:
-                with output.bench(
-                    self.keys[row], notes if isinstance(notes, tuple) else ()
-                ) as bench:
-                    self.engine.generate(request, bench, on_event)
+                with output.bench(self.keys[row], notes) as bench:
+                    self.engine.generate(request, bench, listener)
         except Failure as failure:
             row.faults = [failure]
             clock.failed(row, sum(request.count for request in requests) - len(made))

@@ -6,17 +6,16 @@ import queue
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from . import disk
 from .errors import Cancelled, Failure
-from .messages import MAX_MESSAGE_BYTES, json_line
+from .messages import MAX_MESSAGE_BYTES, Event, Listener, json_line
 from .version import PROTOCOL_VERSION, VERSION
 
-Event = dict[str, Any]
 POLL_SECONDS = 0.05
 MAX_LOG_BYTES = 2**20
 GREETING = b'{"event": "ready"'
@@ -33,6 +32,12 @@ def spawn(
     )
 
 
+def engine_command(python: Path, *arguments: str, foreign: bool = True) -> list[str | Path]:
+    """`stablematerials ARGUMENTS`. A `foreign` Python ignores this one's variables."""
+    isolation = "-I" if foreign else "-P"
+    return [python, isolation, "-X", "utf8", "-m", "stablematerials", *arguments]
+
+
 class Connection:
     """One worker process. It ends when its stdin closes, so it cannot outlive this one."""
 
@@ -44,18 +49,11 @@ class Connection:
         self.repair = ADDON_REPAIR if foreign else "Install StableMaterials again."
         self.events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.version: str | None = None  # Known once it has greeted.
-        command: list[str | Path] = [
-            python,
-            "-I" if foreign else "-P",
-            "-X",
-            "utf8",
-            "-m",
-            "stablematerials",
-            "worker",
-        ]
+        command = engine_command(python, "worker", foreign=foreign)
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
-            errors = log.open("wb" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "ab")
+            is_full = log.exists() and log.stat().st_size > MAX_LOG_BYTES
+            errors = log.open("wb" if is_full else "ab")
         except OSError as error:
             raise disk.failure(f"Cannot write to {log.parent}", error) from error
         try:
@@ -86,20 +84,16 @@ class Connection:
             hello = self._parse(line[line.index(GREETING) :], "protocol", "version")
             self.version = hello["version"]
             if hello["protocol"] != PROTOCOL_VERSION:
-                raise Failure(
-                    f"The engine is version {self.version}, which {VERSION} cannot talk to.",
-                    self.repair,
-                )
+                problem = f"The engine is version {self.version}, which {VERSION} cannot talk to."
+                raise Failure(problem, self.repair)
         return None
 
     def refusal(self, event: Event) -> Failure:
         """Another version may speak our protocol, and yet lack a command or a field."""
-        hint = (
-            ""
-            if self.version == VERSION
-            else f" The engine is version {self.version}, not {VERSION}. {self.repair}"
-        )
-        return Failure.from_json({**event, "remedy": event["remedy"] + hint})
+        remedy = event["remedy"]
+        if self.version != VERSION:
+            remedy += f" The engine is version {self.version}, not {VERSION}. {self.repair}"
+        return Failure.from_json({**event, "remedy": remedy})
 
     def close(self) -> None:
         assert self.process.stdin
@@ -114,8 +108,9 @@ class Connection:
 
     def _death(self) -> Failure:
         code = self.process.wait()
-        killed = -code == getattr(signal, "SIGKILL", None)
-        problem = f"The engine stopped with exit code {code}{', as when memory runs out' * killed}."
+        problem = f"The engine stopped with exit code {code}."
+        if -code == getattr(signal, "SIGKILL", None):
+            problem = f"The engine stopped with exit code {code}, as when memory runs out."
         remedy = self.repair if self.version is None else "Generate again, perhaps smaller."
         return Failure(problem, f"{remedy} Details: {self.log}")
 
@@ -131,9 +126,7 @@ class WorkerClient:
     """Starts a process when one is needed, keeps it warm, and ends it to give its memory back."""
 
     def __init__(self, variables: Mapping[str, str], log: Path, foreign: bool = True) -> None:
-        """A `foreign` Python is not the one that runs this, and must not be led astray by this
-        one's settings.
-        """
+        """A `foreign` Python is not the one that runs this."""
         self.variables = variables
         self.log = log
         self.foreign = foreign
@@ -150,7 +143,7 @@ class WorkerClient:
         self,
         python: Path,
         message: Event,
-        on_event: Callable[[Event], None],
+        listener: Listener,
         cancelled: threading.Event,
     ) -> None:
         """Block until the job ends.
@@ -159,7 +152,7 @@ class WorkerClient:
         """
         try:
             with self._busy:
-                self._converse(self._connect(python), message, on_event, cancelled)
+                self._converse(self._connect(python), message, listener, cancelled)
         finally:
             self._rest()
 
@@ -180,25 +173,21 @@ class WorkerClient:
 
     def _connect(self, python: Path) -> Connection:
         connection = self.connection
-        if (
-            connection is None
-            or connection.python != python
-            or connection.process.poll() is not None
-        ):
-            self.stop()
-            self.connection = connection = Connection(
-                python, self.variables, self.log, self.foreign
-            )
-        return connection
+        if connection and connection.python == python and connection.process.poll() is None:
+            return connection
+        self.stop()
+        self.connection = Connection(python, self.variables, self.log, self.foreign)
+        return self.connection
 
     def _converse(
         self,
         connection: Connection,
         message: Event,
-        on_event: Callable[[Event], None],
+        listener: Listener,
         cancelled: threading.Event,
     ) -> None:
-        id = self._last_id = self._last_id + 1
+        self._last_id += 1
+        id = self._last_id
         connection.send({**message, "id": id})
         silence = 0.0
         try:
@@ -214,7 +203,7 @@ class WorkerClient:
                 if event["event"] == "error":
                     raise connection.refusal(event)
                 self.device = event.get("device", self.device)
-                on_event(event)
+                listener.hear(event)
             raise Cancelled
         except BaseException:
             connection.send({"id": id, "command": "cancel"})
@@ -224,19 +213,15 @@ class WorkerClient:
         try:
             if silence > self.patience_seconds:
                 connection.process.kill()
-                raise Failure(
-                    f"The engine said nothing for {silence:.0f} s.",
-                    f"Generate again. Details: {self.log}",
-                )
+                problem = f"The engine said nothing for {silence:.0f} s."
+                raise Failure(problem, f"Generate again. Details: {self.log}")
             return connection.receive()
         except Failure:
             self.stop()
             raise
 
     def _rest(self) -> None:
-        """Only ending the process frees all of a GPU: an idle CUDA context alone holds hundreds of
-        megabytes.
-        """
+        """Only ending the process frees all of a GPU: an idle CUDA context is large."""
         if self._idle_timer:
             self._idle_timer.cancel()
         if self.connection:

@@ -19,6 +19,7 @@ from pathlib import Path
 from ..core import disk
 from ..core.client import POLL_SECONDS, WorkerClient, spawn
 from ..core.errors import Cancelled, Failure
+from ..core.messages import Listener
 from ..core.progress import Progress
 from .environment import Environment, State
 from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
@@ -71,22 +72,12 @@ class Installer:
         """Make a small material, and return the device that did."""
         self.progress("Testing", 0.95)
         worker = WorkerClient(self.variables, self.log)
+        python = python or self.environment.own_python
+        request = {"text": "stone wall", "sample_size": 128}
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
-            request = {"text": "stone wall", "sample_size": 128}
-            message = {
-                "command": "generate",
-                "request": request,
-                "model": model,
-                "out": out,
-                **self.test_settings,
-            }
+            message = {"command": "generate", "request": request, "model": model, "out": out}
             try:
-                worker.run(
-                    python or self.environment.own_python,
-                    message,
-                    lambda event: None,
-                    self.cancelled,
-                )
+                worker.run(python, {**message, **self.test_settings}, Listener(), self.cancelled)
             finally:
                 worker.stop()
         return worker.device

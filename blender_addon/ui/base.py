@@ -4,9 +4,9 @@ from typing import Any
 
 import bpy
 
-from .. import session
 from ..core.errors import Failure
-from ..jobs import Job, Lane
+from ..jobs import session
+from ..jobs.lanes import Job, Lane
 
 
 class Action:

@@ -5,9 +5,10 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, StringProperty
 
-from .. import api, session
+from .. import api
 from ..core.errors import BadInput
-from ..making import export_job
+from ..jobs import session
+from ..jobs.making import export_job
 from .base import Action, start
 from .operators import FORGOTTEN, active_material, make
 from .settings import SIZES, request_options

@@ -5,7 +5,7 @@ from typing import Any
 import bpy
 from bpy.props import BoolProperty
 
-from .. import maintenance, session
+from ..jobs import maintenance, session
 from .base import Action, start
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, IntProperty, StringProperty
 
-from .. import api, session
+from .. import api
 from ..core.errors import BadInput
 from ..core.library import Folder
 from ..core.messages import STARTER_NOTE, Material
 from ..core.request import STEP_PRESETS
-from ..making import generation_job, regeneration_job
+from ..jobs import session
+from ..jobs.making import generation_job, regeneration_job
 from ..scene import materials, targets
 from ..scene.displacement import displace
 from .base import Action, Arrived, push_undo, start

@@ -5,25 +5,18 @@ from typing import Any
 
 import bpy
 
-from .. import session
 from ..core import home
 from ..core.errors import BadInput
 from ..engine.environment import State
-from ..engine.hardware import device_name
-from ..maintenance import DOWNLOAD_TITLE
+from ..jobs import session
+from ..jobs.maintenance import is_engine_usable
+from ..preferences import preferences
 from ..scene import controls, materials
 from ..scene.prompt_image import default_image
 from . import widgets
 from .operators import active_material
-from .preferences import preferences
 
 HISTORY_PAGE = 12
-
-
-def is_usable() -> bool:
-    current = session.current()
-    engine_in_the_works = any(job.title != DOWNLOAD_TITLE for job in current.setup.jobs)
-    return current.environment.state() in (State.READY, State.STALE) and not engine_in_the_works
 
 
 class Main:
@@ -41,7 +34,7 @@ class Main:
         state = current.environment.state()
         if state is not State.READY and not current.jobs:
             widgets.set_up(layout.box(), context, state)
-        if not is_usable():
+        if not is_engine_usable():
             widgets.status(layout, context)
             return
         layout.prop(settings, "prompt", text="", placeholder="Describe a material")
@@ -77,7 +70,7 @@ class Section:
 
     @classmethod
     def poll(cls, context: Any) -> bool:
-        return is_usable()
+        return is_engine_usable()
 
 
 class ImagePrompt(Section):
@@ -219,48 +212,6 @@ def _optional(layout: Any, owner: Any, switch: str, value: str) -> None:
     field = row.row(align=True)
     field.enabled = getattr(owner, switch)
     field.prop(owner, value)
-
-
-def draw_preferences(chosen: Any, context: Any) -> None:
-    layout = chosen.layout
-    current = session.current()
-    environment = current.environment
-    state = current.environment.state()
-    box = layout.box()
-    if environment.is_external:
-        box.label(text="The engine is the one that STABLEMATERIALS_PYTHON names.", icon="INFO")
-    elif state is State.READY:
-        device = device_name(environment.record()["device"])
-        box.label(
-            text=f"Ready, on the {device}. Press N in the 3D Viewport and open StableMaterials.",
-            icon="CHECKMARK",
-        )
-    elif not current.jobs:
-        widgets.set_up(box, context, state)
-    widgets.status(box, context)
-    if is_usable() and home.default_model() == "starter" and not current.setup.jobs:
-        widgets.model_offer(layout.box(), context)
-    row = layout.row()
-    if state is not State.MISSING and not environment.is_external:
-        row.operator("stablematerials.repair", icon="FILE_REFRESH")
-        row.operator("stablematerials.remove", icon="TRASH")
-    if is_usable() and home.default_model() == "published":
-        row.operator("stablematerials.download", text="Check Model", icon="IMPORT")
-    if home.data_folder().exists():
-        row.operator("wm.path_open", text="Data Folder", icon="FILE_FOLDER").filepath = str(
-            home.data_folder()
-        )
-    column = layout.column()
-    column.use_property_split = True
-    for name in (
-        "model",
-        *["model_folder"] * (chosen.model == "folder"),
-        "device",
-        "precision",
-        "torch_build",
-    ):
-        column.prop(chosen, name)
-    column.prop(chosen, "idle_minutes", text="Unload After (min)")
 
 
 def _panels(space: str) -> list[type]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import bpy
 
-from .. import maintenance, session
 from ..core import home
 from ..engine.environment import State
+from ..jobs import maintenance, session
 from ..scene.materials import FOLDER_NAME
 from . import thumbnails
 

@@ -17,6 +17,7 @@ from safetensors.numpy import load_file
 from stablematerials.core.client import WorkerClient
 from stablematerials.core.errors import Cancelled, Failure
 from stablematerials.core.library import LATENT, Folder
+from stablematerials.core.messages import Listener
 
 JOBS, KILLS = 1000, 12
 # One worker lives through all the jobs between, so growth can show.
@@ -60,16 +61,15 @@ def test_soak(tmp_path, standin):
         stage = chance.choice(["Starting", "Sampling", "Decoding", "Saving", "Saving"])
         cancelled, delay = threading.Event(), chance.uniform(0, 0.01)
 
-        def on_event(event):
-            if event["event"] == "material":
-                announced.append(Path(event["material"]["folder"]))
-            elif fate and event.get("stage") == stage:
+        def on_progress(reached, fraction):
+            if fate and reached == stage:
                 cancelled.wait(delay)
                 cancelled.set() if fate == "cancel" else worker.connection.process.kill()
 
         message = {"command": "generate", "model": "starter", "out": out, "request": request}
         try:
-            worker.run(Path(sys.executable), message, on_event, cancelled)
+            listener = Listener(on_progress, lambda material: announced.append(material.folder))
+            worker.run(Path(sys.executable), message, listener, cancelled)
         except Cancelled:
             return "cancelled"
         except Failure as failure:

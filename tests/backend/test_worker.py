@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from stablematerials.core import client
 from stablematerials.core.errors import Failure
-from stablematerials.core.messages import MAX_MESSAGE_BYTES
+from stablematerials.core.messages import MAX_MESSAGE_BYTES, Listener
 from stablematerials.core.version import PROTOCOL_VERSION, VERSION
 
 # A library that prints, from Python and from C, while a job runs.
@@ -276,8 +276,8 @@ def test_the_client_explains_a_faulty_engine_and_then_uses_a_noisy_one(tmp_path,
     worker = client.WorkerClient(os.environ, tmp_path / "log")
     worker.patience_seconds = 1
     with pytest.raises(Failure, match=phrase):
-        worker.run(faulty, {"command": "check"}, print, threading.Event())
+        worker.run(faulty, {"command": "check"}, Listener(), threading.Event())
     worker.patience_seconds = 60
     sheet = {"command": "sheet", "cells": [[None, "a"]], "out": tmp_path / "sheet.jpg"}
-    worker.run(noisy, sheet, print, threading.Event())
+    worker.run(noisy, sheet, Listener(), threading.Event())
     assert worker.stop().wait() == 0 and sheet["out"].is_file()

@@ -13,7 +13,7 @@ from blender_helpers import PACKAGE, add, images_of, make_folder, other_blender,
 
 @pytest.fixture
 def assets():
-    return importlib.import_module(f"{PACKAGE}.assets")
+    return importlib.import_module(f"{PACKAGE}.scene.asset_library")
 
 
 @pytest.fixture

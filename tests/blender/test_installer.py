@@ -295,7 +295,7 @@ def test_a_package_that_a_kill_left_incomplete_is_installed_again(machine):
 def test_a_second_blender_is_refused_until_the_first_is_killed(machine, api):
     script = """
         addon = enable()
-        session, environment = addon.session.current(), addon.engine.environment
+        session, environment = addon.jobs.session.current(), addon.engine.environment
         bundle = environment.Bundle(Path(sys.argv[2]))
         session.environment = environment.Environment(Path(sys.argv[1]), bundle)
         session.variables = json.loads(sys.argv[3])
@@ -337,13 +337,13 @@ def test_a_job_waits_for_the_update_that_another_has_begun(machine):
 
 def test_disabling_the_add_on_ends_its_set_up(machine, addon):
     installer = machine.installer()
-    session = addon.session.current()
+    session = addon.jobs.session.current()
     begun, released = machine.stall()
-    job = addon.jobs.Job(
+    job = addon.jobs.lanes.Job(
         "Setting up", lambda job: replace(installer, cancelled=job.cancelled).install()
     )
     session.submit(session.setup, job)
-    addon.session.tick()
+    addon.jobs.session.tick()
     assert begun.wait(60)
     bpy.ops.preferences.addon_disable(module=PACKAGE)
     bpy.ops.preferences.addon_enable(module=PACKAGE)

@@ -19,7 +19,7 @@ ENDLESS = {"count": 64, "steps": 50, "sample_size": 512}
 
 class Panel:
     def __init__(self):
-        self.module = importlib.import_module(f"{PACKAGE}.session")
+        self.module = importlib.import_module(f"{PACKAGE}.jobs.session")
         self.session = self.module.current()
 
     def generate(self, text="sand", **options):
@@ -151,10 +151,10 @@ def test_a_download_that_is_refused_or_stalls(panel, addon, tmp_path, monkeypatc
         }
         monkeypatch.setattr(session, "variables", session.variables | variables)
         hub.faults[weights] = [401, "stall"]
-        session.submit(session.setup, addon.maintenance.download_job())
+        session.submit(session.setup, addon.jobs.maintenance.download_job())
         panel.pump()
         assert session.failed and "HF_TOKEN" in session.message
-        session.submit(session.setup, addon.maintenance.download_job())
+        session.submit(session.setup, addon.jobs.maintenance.download_job())
         panel.pump(hub.stalled.is_set)
         bpy.ops.stablematerials.cancel()
         panel.pump()
@@ -213,7 +213,7 @@ def test_the_worker_has_none_of_blenders_python_and_dies_with_blender(tmp_path):
         os.environ["LD_LIBRARY_PATH"] = f"{blender}/lib:/opt/driver"
         addon = enable()
         addon.api.generate("sand", sample_size=64)
-        print("worker", addon.session.current().worker.connection.process.pid, flush=True)
+        print("worker", addon.jobs.session.current().worker.connection.process.pid, flush=True)
         addon.api.generate("sand", count=64, steps=50)
     """
     with other_blender(script, tmp_path, seconds=None) as blender:

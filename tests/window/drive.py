@@ -17,10 +17,10 @@ import bpy
 
 OUT, *LANGUAGE = sys.argv[sys.argv.index("--") + 1 :]
 addon = sys.modules["bl_ext.user_default.stablematerials"]
-session, ticks = addon.session.current(), []
+session, ticks = addon.jobs.session.current(), []
 
 
-def timed_tick(tick=addon.session.tick):
+def timed_tick(tick=addon.jobs.session.tick):
     started = time.perf_counter()
     result = tick()
     ticks.append(time.perf_counter() - started)
@@ -243,6 +243,6 @@ def advance(steps=story()):  # noqa: B008
         os._exit(1)
 
 
-addon.session.tick = timed_tick
+addon.jobs.session.tick = timed_tick
 bpy.context.preferences.view.use_save_prompt = False
 bpy.app.timers.register(advance, first_interval=2, persistent=True)

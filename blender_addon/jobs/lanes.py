@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .core.errors import Cancelled, Failure
-from .core.messages import Material
-from .core.progress import Progress
+from ..core.errors import Cancelled, Failure
+from ..core.messages import Material
+from ..core.progress import Progress
 
 # Runs on the main thread. One with much to do is a generator, and gets a timer tick for each of its
 # steps.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import bpy
 
-from .core import home, library
-from .core.client import WorkerClient
-from .engine.environment import Bundle, Environment
-from .engine.processes import scrubbed
-from .jobs import Job, Lane
+from ..core import home, library
+from ..core.client import WorkerClient
+from ..engine.environment import Bundle, Environment
+from ..engine.processes import scrubbed
+from .lanes import Job, Lane
 
 TICK_SECONDS = 0.05
 # While one of these runs, changing the scene or the undo stack would corrupt the user's action.
@@ -34,7 +34,7 @@ class Session:
             installation.parent if installation.is_absolute() and installation.is_dir() else None,
         )
         self.environment = Environment(
-            home.data_folder() / "engine", Bundle(Path(__file__).with_name("bundle"))
+            home.data_folder() / "engine", Bundle(Path(__file__).parents[1] / "bundle")
         )
         self.worker = WorkerClient(self.variables, home.data_folder() / "worker.log")
         # Two lanes, so that the starter keeps working during a long download.

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import bpy
 
-from .core import disk
-from .core.errors import BadInput, Failure
-from .core.library import Folder
-from .core.messages import MAX_MESSAGE_BYTES
-from .scene import materials
+from ..core import disk
+from ..core.errors import BadInput, Failure
+from ..core.library import Folder
+from ..core.messages import MAX_MESSAGE_BYTES
+from . import materials
 
 CATALOGS = "blender_assets.cats.txt"
 NOTES = ".stablematerials"

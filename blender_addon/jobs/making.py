@@ -11,22 +11,21 @@ from typing import Any, TypeAlias
 
 import bpy
 
+from ..batch import Engine
+from ..core import disk, home
+from ..core.errors import BadInput
+from ..core.library import Folder
+from ..core.messages import Event, Listener, Material
+from ..core.options import ProgressLog
+from ..core.request import Request
+from ..preferences import chosen_model, preferences
+from ..scene import materials
+from ..scene.paths import absolute
+from ..scene.prompt_image import image_file
+from ..scene.unpacking import source_folder
 from . import session
-from .batch import Engine
-from .core import disk, home
-from .core.client import Event
-from .core.errors import BadInput
-from .core.library import Folder
-from .core.messages import Material
-from .core.options import ProgressLog
-from .core.request import Request
-from .jobs import Job, Receiver
+from .lanes import Job, Receiver
 from .maintenance import engine_python
-from .scene import materials
-from .scene.paths import absolute
-from .scene.prompt_image import image_file
-from .scene.unpacking import source_folder
-from .ui.preferences import model_name, preferences
 
 Picture: TypeAlias = bpy.types.Image | str | Path | None
 Source: TypeAlias = bpy.types.Material | str | Path
@@ -97,7 +96,7 @@ def _as_files(
 def _with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
     chosen = preferences()
     given = {name: value for name, value in settings.items() if value is not None}
-    model = given.pop("model", None) or model_name(chosen)
+    model = given.pop("model", None) or chosen_model()
     return {"model": model, "device": chosen.device, "precision": chosen.precision, **given}
 
 
@@ -121,17 +120,12 @@ def _in_worker(
     worker.idle_seconds = 60 * preferences().idle_minutes
 
     def work(job: Job) -> None:
-        def on_event(event: Event) -> None:
-            if event["event"] == "progress":
-                job.progress(event["stage"], event["fraction"])
-            elif event["event"] == "material":
-                job.arrived.put(Material.from_json(event["material"]))
-            elif event["event"] == "exported":
-                job.exported = Path(event["folder"])
-                job.outcome = " ".join([*event["notes"], f"Exported to {event['folder']}"])
-
+        listener = Listener(job.progress, job.arrived.put)
         with scratch:
-            worker.run(python(job), message, on_event, job.cancelled)
+            worker.run(python(job), message, listener, job.cancelled)
+        if listener.folder:
+            job.exported = listener.folder
+            job.outcome = " ".join([*listener.notes, f"Exported to {listener.folder}"])
 
     return work
 

@@ -6,20 +6,28 @@ from pathlib import Path
 
 import bpy
 
+from ..core import home
+from ..core.client import WorkerClient
+from ..core.errors import Failure
+from ..core.messages import Listener
+from ..engine.environment import State
+from ..engine.hardware import device_name
+from ..engine.installer import ONLINE_REMEDY, Installer, UvFailed
+from ..preferences import preferences
 from . import session
-from .core import home
-from .core.client import Event, WorkerClient
-from .core.errors import Failure
-from .engine.environment import State
-from .engine.hardware import device_name
-from .engine.installer import ONLINE_REMEDY, Installer, UvFailed
-from .jobs import Job
-from .ui.preferences import preferences
+from .lanes import Job
 
 DOWNLOAD_TITLE = "Getting the published model"
 PUBLISHED_SIZE = "5.5 GB"
 PUBLISHED_LICENCE = "OpenRAIL"
 PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
+
+
+def is_engine_usable() -> bool:
+    current = session.current()
+    if any(job.title != DOWNLOAD_TITLE for job in current.setup.jobs):
+        return False
+    return current.environment.state() in (State.READY, State.STALE)
 
 
 def installer_for(online: bool, build: str | None = None) -> Callable[[Job], Installer]:
@@ -80,15 +88,10 @@ def download_job() -> Job:
         current.worker.stop()
 
     def work(job: Job) -> None:
-        def on_event(event: Event) -> None:
-            if event["event"] == "progress":
-                job.progress(event["stage"], event["fraction"])
-            elif event["event"] == "offer":
-                print(event["text"])
-
+        listener = Listener(job.progress, on_offer=print)
         worker = WorkerClient(current.variables, current.worker.log)
         try:
-            worker.run(python(job), {"command": "download"}, on_event, job.cancelled)
+            worker.run(python(job), {"command": "download"}, listener, job.cancelled)
         finally:
             worker.stop()
         device = installer(job).self_test("published", current.environment.python)
