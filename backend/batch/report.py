@@ -19,6 +19,8 @@ from .rows import Row
 PAGE_CELLS = 48
 LISTED_FAULTS = 20  # In the summary. The report has them all.
 QUIET_SECONDS = 30
+COLUMNS = ("line", "status", "name", "text", "seed", "folder", "model", "page", "message")
+ROW_STATUSES = {"duplicate": "repeated another", "failed": "failed", "waiting": "still to do"}
 MONTHS = "january february march april may june july august september october november december"
 MONTH = "|".join(f"{name}|{name[:3]}" for name in MONTHS.split())
 NOT_TEXT = re.compile(rf"[=+\-@'#].*|true|false|(?=.*\d)(?:{MONTH}|[ap]m|[\W\de])++", re.IGNORECASE)
@@ -30,17 +32,15 @@ def say(text: str) -> None:
 
 def duration(seconds: float) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
-    return (
-        f"{hours} h {minutes} min"
-        if hours
-        else f"{minutes} min"
-        if seconds >= 90
-        else f"{seconds:.0f} s"
-    )
+    if hours:
+        return f"{hours} h {minutes} min"
+    if seconds >= 90:
+        return f"{minutes} min"
+    return f"{seconds:.0f} s"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def faults_of(rows: list[Row]) -> list[str]:
@@ -86,11 +86,10 @@ class Clock:
     def finished(self, row: Row, request: Request, material: Material) -> None:
         kind = self._kind(request)
         now = time.monotonic()
-        self.spent.setdefault(kind, []).append(
-            now - self.started if self.made else material.seconds
-        )
+        seconds = now - self.started if self.made else material.seconds
+        self.spent.setdefault(kind, []).append(seconds)
         self.left[kind] -= 1
-        self.made = self.made + 1
+        self.made += 1
         self.started = now
         left = f" About {duration(self.seconds_left())} left." if self.left.total() else ""
         self._say(f"Line {row.line}: {material.folder.name}, {material.seconds:.1f} s.{left}")
@@ -118,73 +117,60 @@ class Summary:
 
     @property
     def exit_status(self) -> int:
-        failures = (
-            [self.stopped] if self.stopped else [fault for row in self.rows for fault in row.faults]
-        )
-        return min((failure.exit_status for failure in failures), default=0)
+        if self.stopped:
+            return self.stopped.exit_status
+        return min((fault.exit_status for row in self.rows for fault in row.faults), default=0)
 
     def __str__(self) -> str:
-        materials = {material.folder: material for row in self.rows for material in row.materials}
-        entries = list(self._entries())
-        statuses = Counter(status for _, _, status in entries)
-        faults = faults_of(self.rows)
-        parts = [f"Made {counted(len(self.made), 'material')} in {duration(self.seconds)}"]
-        parts += [f"{statuses['existing']:,} existed already"] * bool(statuses["existing"])
-        for status, verb in (
-            ("duplicate", "repeated another"),
-            ("failed", "failed"),
-            ("waiting", "still to do"),
-        ):
-            if rows := {row for row, _, each in entries if each == status}:
-                parts.append(f"{counted(len(rows), 'row')} {verb}")
+        lines = _abridged(self._notes()) + _abridged(faults_of(self.rows))
+        lines.append(self._totals())
+        lines.append(f"Materials: {self.out}")
+        if self.report:
+            lines.append(f"Report and contact sheet: {self.report}")
+        return "\n".join(lines)
+
+    def _notes(self) -> list[str]:
+        """Each once, with the lines that it is about."""
         lines_of: dict[str, list[int]] = {}
         for row in self.rows:
-            for note in dict.fromkeys(
-                note for material in row.materials for note in material.notes
-            ):
-                lines_of.setdefault(one_line(note), []).append(row.line)
-        notes = [
-            note if note == STARTER_NOTE else f"{_places(lines)}: {note}"
-            for note, lines in lines_of.items()
-        ]
-        models = ", ".join(sorted({one_line(material.model) for material in materials.values()}))
-        return "\n".join(
-            [
-                *_abridged(notes),
-                *_abridged(faults),
-                f"{'; '.join(parts)}.{f' Model: {models}.' * bool(models)}",
-                f"Materials: {self.out}",
-                *[f"Report and contact sheet: {self.report}"] * bool(self.report),
-            ]
-        )
+            notes = [one_line(note) for material in row.materials for note in material.notes]
+            for note in dict.fromkeys(notes):
+                lines_of.setdefault(note, []).append(row.line)
+        return [_placed(note, lines) for note, lines in lines_of.items()]
+
+    def _totals(self) -> str:
+        entries = list(self._entries())
+        parts = [f"Made {counted(len(self.made), 'material')} in {duration(self.seconds)}"]
+        if existing := sum(status == "existing" for _, _, status in entries):
+            parts.append(f"{existing:,} existed already")
+        for wanted, words in ROW_STATUSES.items():
+            if rows := {row for row, _, status in entries if status == wanted}:
+                parts.append(f"{counted(len(rows), 'row')} {words}")
+        totals = "; ".join(parts) + "."
+        if models := {one_line(made.model) for _, made, _ in entries if made and made.model}:
+            totals += f" Model: {', '.join(sorted(models))}."
+        return totals
 
     def write_table(self, path: Path) -> None:
-        # Without that mark Excel assumes a code page.
+        # Without a byte-order mark Excel assumes a code page.
         with path.open("x", encoding="utf-8-sig", newline="") as file:
             table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            table.writerow(
-                ["line", "status", "name", "text", "seed", "folder", "model", "page", "message"]
-            )
+            table.writerow(COLUMNS)
             for index, (row, made, status) in enumerate(self._entries()):
                 text = row.request.text if row.request else row.title
-                page = index // PAGE_CELLS + 1
                 facts = (made.seed, made.folder.name, made.model) if made else ("", "", "")
-                message = " ".join(
-                    str(said)
-                    for said in (made.notes if made else row.faults)
-                    if said != STARTER_NOTE
-                )
-                table.writerow(
-                    map(_inert, [row.line, status, row.name, text, *facts, page, message])
-                )
+                page = index // PAGE_CELLS + 1
+                remarks = made.notes if made else row.faults
+                message = " ".join(str(remark) for remark in remarks if remark != STARTER_NOTE)
+                cells = [row.line, status, row.name, text, *facts, page, message]
+                table.writerow(map(_inert, cells))
 
     def pages(self) -> list[list[tuple[Path | None, str]]]:
-        """The contact sheets' cells, in the report's order: a preview, if there is one, and its
-        caption.
-        """
+        """The contact sheets' cells, in the report's order: any preview, and its caption."""
         cells = []
         for row, made, status in self._entries():
-            preview, facts = (made.preview, f"seed {made.seed}") if made else (None, status)
+            preview = made.preview if made else None
+            facts = f"seed {made.seed}" if made else status
             cells.append((preview, f"Line {row.line}, {facts}\n{row.title[:100]}"))
         return [cells[start : start + PAGE_CELLS] for start in range(0, len(cells), PAGE_CELLS)]
 
@@ -192,28 +178,29 @@ class Summary:
         seen = set()
         for row in self.rows:
             for material in row.materials:
-                folder = material.folder
-                yield (
-                    row,
-                    material,
-                    "duplicate"
-                    if folder in seen
-                    else "made"
-                    if folder in self.made
-                    else "existing",
-                )
-                seen.add(folder)
+                if material.folder in seen:
+                    yield row, material, "duplicate"
+                elif material.folder in self.made:
+                    yield row, material, "made"
+                else:
+                    yield row, material, "existing"
+                seen.add(material.folder)
             if not row.is_done:
                 yield row, None, "failed" if row.faults else "waiting"
 
 
-def _places(lines: list[int]) -> str:
-    return f"Line {lines[0]}" + f" and {len(lines) - 1:,} more" * (len(lines) > 1)
+def _placed(note: str, lines: list[int]) -> str:
+    if note == STARTER_NOTE:
+        return note
+    if len(lines) == 1:
+        return f"Line {lines[0]}: {note}"
+    return f"Line {lines[0]} and {len(lines) - 1:,} more: {note}"
 
 
 def _abridged(lines: list[str]) -> list[str]:
-    more = len(lines) - LISTED_FAULTS
-    return lines[:LISTED_FAULTS] + [f"The report has {more:,} more."] * (more > 0)
+    if len(lines) <= LISTED_FAULTS:
+        return lines
+    return [*lines[:LISTED_FAULTS], f"The report has {len(lines) - LISTED_FAULTS:,} more."]
 
 
 def _inert(cell: object) -> object:

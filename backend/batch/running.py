@@ -47,7 +47,8 @@ class Batch:
         spoke = time.monotonic()
         for row in self.rows:
             try:
-                self.keys |= {row: orders.key(row.request)} if row.request else {}
+                if row.request:
+                    self.keys[row] = orders.key(row.request)
             except BadInput as fault:
                 row.faults.append(fault)
         if output.allot(self.keys):
@@ -63,10 +64,8 @@ class Batch:
             say("\n".join(faults))
             if not skip_bad:
                 bad = counted(sum(bool(row.faults) for row in self.rows), "bad row")
-                raise BadInput(
-                    f"{self.sheet} has {bad}, so nothing was made.",
-                    "Correct it, or add --skip-bad.",
-                )
+                problem = f"{self.sheet} has {bad}, so nothing was made."
+                raise BadInput(problem, "Correct it, or add --skip-bad.")
         return output.allot(self.keys)
 
     def run(self, receive: Receiver) -> Summary:
@@ -83,9 +82,8 @@ class Batch:
             except KeyboardInterrupt:
                 summary.stopped = Failure("The batch was cancelled.", AGAIN)
             except Failure as failure:
-                summary.stopped = type(failure)(
-                    f"The batch stopped. {failure.problem}", f"{failure.remedy} {AGAIN}"
-                )
+                problem = f"The batch stopped. {failure.problem}"
+                summary.stopped = type(failure)(problem, f"{failure.remedy} {AGAIN}")
             output.allot(self.keys)
             summary.made = output.folders - before
             summary.seconds = time.monotonic() - started
@@ -106,7 +104,8 @@ class Batch:
 
     def _verdict(self, row: Row) -> tuple[str, ...] | BadInput:
         assert row.request
-        if (request := replace(row.request, seed=None, count=1)) not in self.verdicts:
+        request = replace(row.request, seed=None, count=1)
+        if request not in self.verdicts:
             try:
                 self.verdicts[request] = self.engine.check(request)
             except BadInput as fault:
@@ -117,28 +116,23 @@ class Batch:
         return self.verdicts[request]
 
     def _make_all(self, output: OutputFolder, receive: Receiver) -> None:
-        """Rows that failed get another turn at the end, and more for as long as a turn brings
-        anything.
-        """
+        """Failed rows get another turn at the end, and more while a turn brings anything."""
 
         def hand_over(row: Row, materials: list[Material]) -> None:
-            for material in (
-                material for material in materials if material.folder not in self.received
-            ):
-                self.received.add(material.folder)
-                receive(row, material)
+            for material in materials:
+                if material.folder not in self.received:
+                    self.received.add(material.folder)
+                    receive(row, material)
 
         before = None
         for turn in itertools.count():
             missing = output.allot(self.keys)
             for row in self.keys:
-                row.faults = [] if row.is_done else row.faults
+                if row.is_done:
+                    row.faults = []
                 hand_over(row, row.materials)
-            missing = {
-                row: missing[row]
-                for row in missing
-                if not any(isinstance(f, BadInput) for f in row.faults)
-            }
+                if any(isinstance(fault, BadInput) for fault in row.faults):
+                    missing.pop(row, None)
             if not missing or (turn > 1 and len(self.received) == before):
                 return
             if turn:
@@ -180,9 +174,7 @@ class Batch:
             clock.failed(row, sum(request.count for request in requests) - len(made))
 
     def _probe(self, output: OutputFolder) -> None:
-        """Raise if what failed one row would fail them all, as it does if even the smallest
-        material fails.
-        """
+        """Raise if every row would fail, as it would if even the smallest material does."""
         if shutil.disk_usage(self.out).free < MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         for pause in PROBE_PAUSES:
@@ -197,18 +189,17 @@ class Batch:
                 say(f"{failure.problem} Trying again shortly.")
 
     def _write_report(self, summary: Summary, output: OutputFolder) -> None:
-        """In a new folder each time: the last one may be open in a spreadsheet, or hold the user's
-        remarks.
-        """
-        (reports := self.out / "reports").mkdir(exist_ok=True)
+        """In a new folder: the last one may be open in a spreadsheet, or hold remarks."""
+        reports = self.out / "reports"
+        reports.mkdir(exist_ok=True)
         with output.bench() as bench:
-            (draft := bench / "report").mkdir()
+            draft = bench / "report"
+            draft.mkdir()
             summary.write_table(draft / "report.csv")
+            page = bench / "page.jpg"
             try:
                 for number, cells in enumerate(summary.pages(), 1):
-                    self.engine.ask(
-                        {"command": "sheet", "cells": cells, "out": (page := bench / "page.jpg")}
-                    )
+                    self.engine.ask({"command": "sheet", "cells": cells, "out": page})
                     page.rename(draft / f"contact_{number:03}.jpg")  # Only once it is whole.
             finally:
                 name = f"{slug(self.sheet.stem)}_{time.strftime('%Y-%m-%d_%H%M%S')}"

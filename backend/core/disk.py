@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -110,6 +111,22 @@ def locked(path: Path, while_taken: Callable[[], None]) -> Iterator[None]:
         while not _try_lock(file):
             while_taken()
             time.sleep(0.05)
+        yield
+
+
+@contextmanager
+def locked_output(folder: Path, name: str) -> Iterator[None]:
+    """Creates the folder, and waits for any other batch that is writing to it."""
+
+    @cache  # Said once.
+    def announce() -> None:
+        print(f"Waiting for another batch, which is writing to {folder}.", file=sys.stderr)
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / name, announce))
+        except OSError as error:
+            raise unwritable(folder, error) from error
         yield
 
 

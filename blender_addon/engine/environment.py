@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..core import home
+
 
 class State(Enum):
     MISSING = "missing"
@@ -44,11 +46,8 @@ class Environment:
 
     @property
     def python(self) -> Path:
-        return (
-            Path(os.environ.get("STABLEMATERIALS_PYTHON") or self.own_python)
-            .expanduser()
-            .absolute()
-        )
+        chosen = os.environ.get("STABLEMATERIALS_PYTHON")
+        return home.absolute(chosen) if chosen else self.own_python
 
     @property
     def marker(self) -> Path:
@@ -66,23 +65,19 @@ class Environment:
             return {}
 
     def has_python(self) -> bool:
-        """Whether the environment's interpreter, and the Python that it was built on, are both
-        still there.
-        """
+        """Whether the interpreter, and the Python that it was built on, are still there."""
         try:
             lines = (self.venv / "pyvenv.cfg").read_text(encoding="utf-8").splitlines()
         except OSError:
             return False
-        homes = [line.partition("=")[2].strip() for line in lines if line.startswith("home")]
-        return self.own_python.exists() and any(Path(home).is_dir() for home in homes)
+        bases = [line.partition("=")[2].strip() for line in lines if line.startswith("home")]
+        return self.own_python.exists() and any(Path(base).is_dir() for base in bases)
 
     def state(self) -> State:
         if self.is_external:
             return State.READY
         if not (record := self.record()):
             return State.UNFINISHED if self.root.exists() else State.MISSING
-        return (
-            State.READY
-            if record.get("bundle") == self.bundle.facts["digest"] and self.has_python()
-            else State.STALE
-        )
+        if record.get("bundle") == self.bundle.facts["digest"] and self.has_python():
+            return State.READY
+        return State.STALE

@@ -13,6 +13,7 @@ from ..core.errors import Failure
 
 # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
 PYPI = "pypi"
+VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
 BUILDS = ("auto", "nvidia", "cpu")
 
 
@@ -26,14 +27,11 @@ def check_system() -> None:
     """What torch needs and uv cannot install. Finding out now saves a download of gigabytes."""
     if sys.platform == "darwin" and int(mac_ver()[0].split(".")[0]) < 14:
         raise Failure("PyTorch needs macOS 14 or later.", "Update macOS.")
-    if (
-        sys.platform == "win32"
-        and not Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll").exists()
-    ):
-        remedy = (
-            "Install it from https://aka.ms/vs/17/release/vc_redist.x64.exe, and run set-up again."
-        )
-        raise Failure("PyTorch needs the Microsoft Visual C++ Redistributable.", remedy)
+    if sys.platform == "win32":
+        library = Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll")
+        if not library.exists():
+            problem = "PyTorch needs the Microsoft Visual C++ Redistributable."
+            raise Failure(problem, f"Install it from {VISUAL_CPP}, and run set-up again.")
 
 
 def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:
@@ -43,14 +41,11 @@ def find_nvidia(variables: Mapping[str, str]) -> Nvidia | None:
     name = "nvidia-smi.exe" if sys.platform == "win32" else "nvidia-smi"
     places = [Path(folder, name) for folder in os.get_exec_path(variables)]
     programs = [place for place in places if place.is_absolute() and os.access(place, os.X_OK)]
+    query = ["--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     try:
-        command: list[str | Path] = [
-            programs[0],
-            "--query-gpu=compute_cap,driver_version",
-            "--format=csv,noheader",
-        ]
-        process = spawn(command, variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        capability, driver = process.communicate(timeout=20)[0].decode().splitlines()[0].split(",")
+        answer, _ = spawn([programs[0], *query], variables, **streams).communicate(timeout=20)
+        capability, driver = answer.decode().splitlines()[0].split(",")
         return Nvidia(float(capability), int(driver.split(".")[0]))
     except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
         return None
@@ -65,18 +60,16 @@ def torch_sources(platform: str, card: Nvidia | None, build: str = "auto") -> li
     if card is None and build == "auto":
         # uv looks for AMD and Intel cards. PyPI's build at least runs on any CPU.
         return ["auto", PYPI]
-    # CUDA 13 needs Turing or later and driver 580. CUDA 12.6 covers Maxwell to Hopper from driver
-    # 528.
+    # CUDA 13 needs Turing or later and driver 580.
+    # CUDA 12.6 covers Maxwell to Hopper from driver 528.
     if card is None or (card.capability >= 7.5 and card.driver >= 580):
         return ["cu130"] if platform == "win32" else [PYPI]
     if card.capability < 5:
         return torch_sources(platform, card, "cpu")
     if card.capability >= 10 or card.driver < 528:
         problem = f"NVIDIA driver {card.driver} is too old to run PyTorch on this card."
-        raise Failure(
-            problem,
-            "Update the driver to 580 or later, or choose the CPU build in the preferences.",
-        )
+        remedy = "Update the driver to 580 or later, or choose the CPU build in the preferences."
+        raise Failure(problem, remedy)
     return ["cu126"]
 
 

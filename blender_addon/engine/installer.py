@@ -4,7 +4,6 @@ Every step can be repeated, so running again resumes.
 """
 
 import json
-import queue
 import re
 import shutil
 import subprocess
@@ -17,20 +16,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core import disk
-from ..core.client import POLL_SECONDS, WorkerClient, spawn
+from ..core.client import WorkerClient, spawn
 from ..core.errors import Cancelled, Failure
 from ..core.messages import Listener
 from ..core.progress import Progress
 from .environment import Environment, State
 from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
+from .processes import Output
 
 OWN_PYTHON = "3.13"
 TETHER = Path(__file__).with_name("tether.py")
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
-# In uv's messages: no space and no quota on Linux and macOS, and Windows' two codes for no space.
-DISK_FULL = re.compile(
-    r"\(os error (%s)\)" % ("39|112" if sys.platform == "win32" else "|".join(map(str, disk.FULL)))
-)
+# The error numbers of a full disk, as they stand in uv's messages.
+FULL_DISK_CODES = (39, 112) if sys.platform == "win32" else disk.FULL
 
 
 class UvFailed(Failure):
@@ -84,23 +82,10 @@ class Installer:
 
     def install_command(self, source: str) -> list[str | Path]:
         bundle = self.environment.bundle
-        command: list[str | Path] = [
-            "pip",
-            "install",
-            "--python",
-            self.environment.own_python,
-            "--only-binary",
-            ":all:",
-        ]
-        # Relative, because uv splits these options' values at spaces.
-        command += [
-            "--directory",
-            bundle.folder,
-            "--constraint",
-            "pins.txt",
-            "--reinstall-package",
-            "stablematerials",
-        ]
+        command: list[str | Path] = ["pip", "install", "--python", self.environment.own_python]
+        command += ["--only-binary", ":all:", "--reinstall-package", "stablematerials"]
+        # Relative, because uv splits this option's value at spaces.
+        command += ["--directory", bundle.folder, "--constraint", "pins.txt"]
         # Every build satisfies the same pin.
         if self._torch_note.exists() and self._torch_note.read_text() != source:
             command += ["--reinstall-package", "torch", "--reinstall-package", "torchvision"]
@@ -127,18 +112,15 @@ class Installer:
         offline_bundle = self.environment.bundle.facts.get("offline")
         previous = self.environment.record()
         if not (self.online or offline_bundle or (previous and not repair)):
-            raise Failure(
-                "Set-up needs to download PyTorch, and Blender's online access is off.",
-                ONLINE_REMEDY,
-            )
+            problem = "Set-up needs to download PyTorch, and Blender's online access is off."
+            raise Failure(problem, ONLINE_REMEDY)
         self.progress("Checking this machine", 0)
         check_system()
         if offline_bundle:
-            if offline_bundle["python"] != (ours := "{}.{}".format(*sys.version_info)):
-                problem = (
-                    f"This offline bundle is for Python {offline_bundle['python']}, "
-                    f"and Blender has {ours}."
-                )
+            theirs = offline_bundle["python"]
+            ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+            if theirs != ours:
+                problem = f"This offline bundle is for Python {theirs}, and Blender has {ours}."
                 raise Failure(problem, f"Install the bundle for Python {ours}.")
             return [offline_bundle["torch"]]
         if not self.online:
@@ -167,12 +149,10 @@ class Installer:
         device = self.self_test("starter")
         record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
         disk.write_whole(environment.marker, json.dumps(record))
-        fallback = (
-            " PyTorch's own index failed, so this is its general build."
-            if source != sources[0]
-            else ""
-        )
-        return f"Set-up is complete, and uses the {device_name(device)}.{fallback}"
+        outcome = f"Set-up is complete, and uses the {device_name(device)}."
+        if source != sources[0]:
+            outcome += " PyTorch's own index failed, so this is its general build."
+        return outcome
 
     def _unpack_uv(self) -> None:
         """Blender drops the run bit when it installs a zip, and its own folder may be read-only."""
@@ -210,72 +190,49 @@ class Installer:
         return source
 
     def _uv(self, arguments: list[str | Path]) -> None:
-        root = self.environment.root
-        variables = {
-            "UV_SYSTEM_CERTS": "1",
-            **({"UV_INDEX_URL": index} if (index := self.variables.get("PIP_INDEX_URL")) else {}),
-            **self.variables,
-            # Beside the environment, which then hard-links its files instead of holding a second
-            # copy.
-            "UV_CACHE_DIR": str(root / "cache"),
-            "UV_PYTHON_INSTALL_DIR": str(root / "python"),
-            "NO_COLOR": "1",
-            **({} if self.online else {"UV_OFFLINE": "1"}),
-        }
+        command: list[str | Path] = [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = spawn(command, self._uv_variables(), cwd=self.environment.root, **streams)
+        assert process.stdin
         meter = DownloadMeter()
         said = []
-        with (
-            spawn(
-                [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments],
-                variables,
-                cwd=root,
-                **streams,
-            ) as process,
-            self.log.open("ab", buffering=0) as log,
-        ):
+        with process, self.log.open("ab", buffering=0) as log:
             try:
-                for line in self._lines(process):
+                for line in Output(process).lines(self.cancelled):
                     log.write(line)
                     said.append(line.decode(errors="replace").strip())
                     if arguments[0] == "pip" and meter.read(said[-1]):
                         self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
             except BaseException:
-                process.stdin.close()  # type: ignore[union-attr]
+                process.stdin.close()
                 raise
-        if process.returncode and any(map(DISK_FULL.search, said)):
-            problem = f"Set-up filled the disk that {root.parent} is on."
-            raise Failure(problem, f"Free some space and run set-up again, or {disk.MOVE_DATA}.")
         if process.returncode:
-            reason = next(
-                (line for line in reversed(said) if line and not line.startswith("hint")),
-                "no message",
-            )
-            remedy = (
-                "Check the connection and run set-up again: it resumes."
-                if self.online
-                else ONLINE_REMEDY
-            )
-            failure = UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
-            failure.resolved = any(line.startswith("Resolved") for line in said)
-            raise failure
+            raise self._uv_failure(said)
 
-    def _lines(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
-        lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    def _uv_variables(self) -> dict[str, str]:
+        root = self.environment.root
+        variables = {"UV_SYSTEM_CERTS": "1", **self.variables, "NO_COLOR": "1"}
+        if index := variables.get("PIP_INDEX_URL"):
+            variables.setdefault("UV_INDEX_URL", index)
+        # Beside the environment, which then hard-links its files instead of holding a second copy.
+        variables["UV_CACHE_DIR"] = str(root / "cache")
+        variables["UV_PYTHON_INSTALL_DIR"] = str(root / "python")
+        if not self.online:
+            variables["UV_OFFLINE"] = "1"
+        return variables
 
-        def read() -> None:
-            with suppress(ValueError):  # The pipe is closed on cancelling.
-                for line in process.stdout or ():
-                    lines.put(line)
-            lines.put(b"")
-
-        threading.Thread(target=read, daemon=True).start()
-        while not self.cancelled.is_set():
-            with suppress(queue.Empty):
-                if not (line := lines.get(timeout=POLL_SECONDS)):
-                    return
-                yield line
-        raise Cancelled
+    def _uv_failure(self, said: list[str]) -> Failure:
+        if any(f"(os error {code})" in line for line in said for code in FULL_DISK_CODES):
+            problem = f"Set-up filled the disk that {self.environment.root.parent} is on."
+            return Failure(problem, f"Free some space and run set-up again, or {disk.MOVE_DATA}.")
+        reasons = [line for line in said if line and not line.startswith("hint")]
+        reason = reasons[-1] if reasons else "no message"
+        remedy = ONLINE_REMEDY
+        if self.online:
+            remedy = "Check the connection and run set-up again: it resumes."
+        failure = UvFailed(f"Set-up failed ({reason[:200]}).", f"{remedy} Details: {self.log}")
+        failure.resolved = any(line.startswith("Resolved") for line in said)
+        return failure
 
     def _check_space(self, source: str) -> None:
         root = self.environment.root
@@ -283,9 +240,8 @@ class Installer:
         needed = gigabytes_needed(sys.platform, source)
         free = shutil.disk_usage(root.parent).free
         if free + fetched < needed * 1e9:
-            problem = (
-                f"Set-up needs about {needed} GB, and {root.parent} has {free / 1e9:.1f} GB free."
-            )
+            available = f"{root.parent} has {free / 1e9:.1f} GB free"
+            problem = f"Set-up needs about {needed} GB, and {available}."
             raise Failure(problem, f"Free some space, or {disk.MOVE_DATA}.")
 
     def _delete(self) -> None:
@@ -295,10 +251,8 @@ class Installer:
             if self.environment.root.exists():
                 shutil.rmtree(self.environment.root)
         except OSError as error:
-            raise Failure(
-                f"The engine could not be removed ({error}).",
-                "Close other Blenders, and try again.",
-            ) from error
+            problem = f"The engine could not be removed ({error})."
+            raise Failure(problem, "Close other Blenders, and try again.") from error
 
     @contextmanager
     def _exclusive(self, wait: bool = False) -> Iterator[None]:

@@ -1,8 +1,15 @@
-"""Variables for child processes, which must inherit nothing of Blender's own Python."""
+"""Child processes: their variables, with nothing of Blender's own Python, and their output."""
 
 import os
-from collections.abc import Mapping
+import queue
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+from ..core.client import POLL_SECONDS
+from ..core.errors import Cancelled
 
 DROPPED = (
     "PYTHON",
@@ -21,15 +28,44 @@ def scrubbed(variables: Mapping[str, str], blender: Path | None) -> dict[str, st
     The user's own library paths stay: a driver may need them.
     """
 
-    def foreign(entry: str) -> bool:
-        return "steam-runtime" in entry or (
-            blender is not None and Path(entry).is_relative_to(blender)
-        )
+    def is_blenders(entry: str) -> bool:
+        if "steam-runtime" in entry:
+            return True
+        return blender is not None and Path(entry).is_relative_to(blender)
 
     clean = {}
     for name, value in variables.items():
-        searched = name.endswith(("PATH", "_FILE", "_DIR", "_BUNDLE"))
-        kept = [entry for entry in value.split(os.pathsep) if not (searched and foreign(entry))]
-        if kept and not name.startswith(DROPPED):
-            clean[name] = os.pathsep.join(kept)
+        entries = value.split(os.pathsep)
+        if name.endswith(("PATH", "_FILE", "_DIR", "_BUNDLE")):
+            entries = [entry for entry in entries if not is_blenders(entry)]
+        if entries and not name.startswith(DROPPED):
+            clean[name] = os.pathsep.join(entries)
     return clean
+
+
+class Output:
+    """A child's stdout. A thread reads it, since on Windows nothing interrupts a read."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.process = process
+        self.waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.has_ended = False
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def lines(self, cancelled: threading.Event | None = None) -> Iterator[bytes]:
+        while not self.has_ended:
+            if cancelled and cancelled.is_set():
+                raise Cancelled
+            try:
+                line = self.waiting.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                continue
+            self.has_ended = not line
+            if line:
+                yield line
+
+    def _read(self) -> None:
+        with suppress(ValueError):  # The pipe is closed on cancelling.
+            for line in self.process.stdout or ():
+                self.waiting.put(line)
+        self.waiting.put(b"")

@@ -8,14 +8,14 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ..core.errors import Cancelled, Failure
 from ..core.messages import Material
 from ..core.progress import Progress
 
-# Runs on the main thread. One with much to do is a generator, and gets a timer tick for each of its
-# steps.
+# Runs on the main thread. One with much to do is a generator, and gets a timer tick for each step.
 Receiver = Callable[[Material], Iterator[object] | None]
 
 
@@ -64,9 +64,8 @@ class Job:
             self.failure = failure
         except Exception as error:
             traceback.print_exc()
-            self.failure = Failure(
-                f"Unexpected {type(error).__name__}: {error}.", "Please report it."
-            )
+            problem = f"Unexpected {type(error).__name__}: {error}."
+            self.failure = Failure(problem, "Please report it.")
 
 
 class Lane:
@@ -81,9 +80,8 @@ class Lane:
             return None
         job = self.jobs[0]
         if job.thread is None:
-            job.thread = threading.Thread(
-                target=job.guarded, args=[lambda: job.work(job)], daemon=True
-            )
+            work = partial(job.work, job)
+            job.thread = threading.Thread(target=job.guarded, args=[work], daemon=True)
             job.thread.start()
         running = job.thread.is_alive()  # Read first: once it is False, nothing more can arrive.
         if job.arrived.empty() and not job.delivery:

@@ -18,6 +18,7 @@ from . import session
 from .lanes import Job
 
 DOWNLOAD_TITLE = "Getting the published model"
+SETUP_COMMAND = "`blender --online-mode --command stablematerials setup`"
 PUBLISHED_SIZE = "5.5 GB"
 PUBLISHED_LICENCE = "OpenRAIL"
 PUBLISHED_PAGE = f"https://huggingface.co/{home.PUBLISHED_REPOSITORY}"
@@ -34,14 +35,21 @@ def installer_for(online: bool, build: str | None = None) -> Callable[[Job], Ins
     """Reads Blender's settings now, since the job's thread may not."""
     current = session.current()
     chosen = preferences()
-    choices = (
-        online,
-        build or chosen.torch_build,
-        {"device": chosen.device, "precision": chosen.precision},
-    )
-    return lambda job: Installer(
-        current.environment, current.variables, job.progress, job.cancelled, *choices
-    )
+    build = build or chosen.torch_build
+    test_settings = {"device": chosen.device, "precision": chosen.precision}
+
+    def installer(job: Job) -> Installer:
+        return Installer(
+            environment=current.environment,
+            variables=current.variables,
+            progress=job.progress,
+            cancelled=job.cancelled,
+            online=online,
+            build=build,
+            test_settings=test_settings,
+        )
+
+    return installer
 
 
 def install_job(repair: bool = False, build: str | None = None) -> Job:
@@ -62,7 +70,8 @@ def remove_job(models: bool = False) -> Job:
     def work(job: Job) -> None:
         stop_worker()
         installer(job).remove()
-        if models and (folder := home.download_folder(home.PUBLISHED_REPOSITORY)).exists():
+        folder = home.download_folder(home.PUBLISHED_REPOSITORY)
+        if models and folder.exists():
             try:
                 (folder / home.DOWNLOAD_RECORD).unlink(missing_ok=True)
                 shutil.rmtree(folder)
@@ -76,9 +85,8 @@ def remove_job(models: bool = False) -> Job:
 
 def download_job() -> Job:
     if not bpy.app.online_access:
-        raise Failure(
-            "The model has to be downloaded, and Blender's online access is off.", ONLINE_REMEDY
-        )
+        problem = "The model has to be downloaded, and Blender's online access is off."
+        raise Failure(problem, ONLINE_REMEDY)
     current = session.current()
     installer = installer_for(online=False)
     python = engine_python()
@@ -109,10 +117,7 @@ def engine_python() -> Callable[[Job], Path]:
     installer = installer_for(online=False)
     stop_worker = _worker_stopper(cancel=False)
     if environment.state() in (State.MISSING, State.UNFINISHED):
-        remedy = (
-            "Press Set Up in its panel, "
-            "or run `blender --online-mode --command stablematerials setup`."
-        )
+        remedy = f"Press Set Up in its panel, or run {SETUP_COMMAND}."
         raise Failure("StableMaterials is not set up yet.", remedy)
 
     def python(job: Job) -> Path:
@@ -121,13 +126,9 @@ def engine_python() -> Callable[[Job], Path]:
             try:
                 installer(job).update()
             except UvFailed as error:
-                remedy = (
-                    "Press Update in its panel, "
-                    "or run `blender --online-mode --command stablematerials setup`."
-                )
-                raise Failure(
-                    "The engine needs an update that has to be downloaded.", remedy
-                ) from error
+                problem = "The engine needs an update that has to be downloaded."
+                remedy = f"Press Update in its panel, or run {SETUP_COMMAND}."
+                raise Failure(problem, remedy) from error
         return environment.python
 
     return python

@@ -25,17 +25,17 @@ GESTURES = (
 )
 
 
+def _blenders_folder() -> Path | None:
+    """None where a Linux distribution spreads Blender out."""
+    resources = Path(bpy.utils.resource_path("LOCAL"))
+    return resources.parent if resources.is_absolute() and resources.is_dir() else None
+
+
 class Session:
     def __init__(self) -> None:
-        # Absent where a Linux distribution spreads Blender out.
-        installation = Path(bpy.utils.resource_path("LOCAL"))
-        self.variables = scrubbed(
-            os.environ,
-            installation.parent if installation.is_absolute() and installation.is_dir() else None,
-        )
-        self.environment = Environment(
-            home.data_folder() / "engine", Bundle(Path(__file__).parents[1] / "bundle")
-        )
+        self.variables = scrubbed(os.environ, _blenders_folder())
+        bundle = Bundle(Path(__file__).parents[1] / "bundle")
+        self.environment = Environment(home.data_folder() / "engine", bundle)
         self.worker = WorkerClient(self.variables, home.data_folder() / "worker.log")
         # Two lanes, so that the starter keeps working during a long download.
         self.making = Lane()
@@ -87,24 +87,35 @@ def current() -> Session:
 
 def tick() -> float | None:
     session = current()
-    windows = bpy.context.window_manager.windows
-    busy = bpy.app.is_job_running("RENDER") or any(
-        operator.bl_idname.startswith(GESTURES)
-        for window in windows
-        for operator in window.modal_operators
-    )
+    may_deliver = not _is_user_busy()
     for lane in (session.setup, session.making):
-        if (ended := lane.advance(deliver=not busy)) and (ended.failure or ended.outcome):
-            session.say(str(ended.failure or ended.outcome), failed=bool(ended.failure))
-    for area in (area for window in windows for area in window.screen.areas):
-        for region in area.regions:
-            if area.type == "PREFERENCES" or (
-                region.type == "UI" and area.type in ("VIEW_3D", "NODE_EDITOR")
-            ):
-                region.tag_redraw()
-    if not busy and any(job.delivery for job in session.jobs):
+        ended = lane.advance(may_deliver)
+        if ended and ended.failure:
+            session.say(str(ended.failure), failed=True)
+        elif ended and ended.outcome:
+            session.say(ended.outcome)
+    _redraw_panels()
+    if may_deliver and any(job.delivery for job in session.jobs):
         return 0
     return TICK_SECONDS if session.jobs else None
+
+
+def _is_user_busy() -> bool:
+    for window in bpy.context.window_manager.windows:
+        if any(operator.bl_idname.startswith(GESTURES) for operator in window.modal_operators):
+            return True
+    return bpy.app.is_job_running("RENDER")
+
+
+def _redraw_panels() -> None:
+    for window in bpy.context.window_manager.windows:
+        for area in window.screen.areas:
+            if area.type == "PREFERENCES":
+                area.tag_redraw()
+            elif area.type in ("VIEW_3D", "NODE_EDITOR"):
+                for region in area.regions:
+                    if region.type == "UI":
+                        region.tag_redraw()
 
 
 @bpy.app.handlers.persistent

@@ -1,6 +1,4 @@
-"""An asset library with a .blend file for each material, so that adding to it touches nothing that
-is there.
-"""
+"""An asset library. Each material has its own .blend file, so adding one touches no other."""
 
 import hashlib
 import json
@@ -46,39 +44,41 @@ class AssetLibrary:
         # that key.
         self.files = {file.stem.rpartition("_")[2]: file for file in root.rglob("*.blend")}
 
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.items())
+        return f"Asset library: {self.root} ({counts or 'nothing added'})"
+
     def add(self, folder: Folder, labels: Labels) -> None:
-        """An asset is written again only if its labels or maps have changed, and nobody has saved
-        its file since.
-        """
         key = hashlib.sha256(folder.recipe.text.encode()).hexdigest()[:12]
         file = self.files.get(key, self.root / f"{folder.path.name}_{key}.blend")
-        note = self.root / NOTES / f"{key}.json"
         try:
-            noted = _read_note(note)
-            wanted = json.loads(json.dumps({**asdict(labels), "maps": folder.key}))
-            if not file.exists():
-                outcome = "added"
-            elif noted.get("labels") == wanted:
-                outcome = "there already"
-            else:
-                outcome = (
-                    "updated" if noted.get("sha256") == _digest(file) else "left as you saved them"
-                )
-            if outcome in ("added", "updated"):
-                note.parent.mkdir(exist_ok=True)
-                self._write(folder, labels, draft := note.with_name("draft"))
-                facts = {"format": NOTE_FORMAT, "labels": wanted, "sha256": _digest(draft)}
-                # First, or a kill in between would pass the file off as the user's.
-                if outcome == "added":
-                    disk.write_whole(note, json.dumps(facts))
-                draft.replace(file)
-                disk.write_whole(note, json.dumps(facts))
+            outcome = self._bring_up_to_date(
+                folder, labels, file, self.root / NOTES / f"{key}.json"
+            )
         except OSError as error:
-            raise disk.failure(
-                f"Cannot write to the asset library {self.root}", error, ELSEWHERE
-            ) from error
+            problem = f"Cannot write to the asset library {self.root}"
+            raise disk.failure(problem, error, ELSEWHERE) from error
         self.files[key] = file
         self.outcomes[outcome] += 1
+
+    def _bring_up_to_date(self, folder: Folder, labels: Labels, file: Path, note: Path) -> str:
+        """A file is written again only if it is out of date, and nobody has saved it since."""
+        noted = _read_note(note)
+        wanted = json.loads(json.dumps({**asdict(labels), "maps": folder.key}))
+        is_new = not file.exists()
+        if not is_new and noted.get("labels") == wanted:
+            return "there already"
+        if not is_new and noted.get("sha256") != _digest(file):
+            return "left as you saved them"
+        note.parent.mkdir(exist_ok=True)
+        draft = note.with_name("draft")
+        self._write(folder, labels, draft)
+        facts = json.dumps({"format": NOTE_FORMAT, "labels": wanted, "sha256": _digest(draft)})
+        if is_new:  # First, or a kill in between would pass the file off as the user's.
+            disk.write_whole(note, facts)
+        draft.replace(file)
+        disk.write_whole(note, facts)
+        return "added" if is_new else "updated"
 
     def _write(self, folder: Folder, labels: Labels, file: Path) -> None:
         try:
@@ -97,34 +97,31 @@ class AssetLibrary:
             bpy.data.batch_remove([*bpy.data.materials, *bpy.data.node_groups, *bpy.data.images])
 
     def _catalog(self, name: str) -> str:
-        """Its id. Lines are only ever added to the file, so what the user renamed or added there
-        stays.
-        """
+        """Its id. Lines are only added to the file, so the user's own changes stay."""
         file = self.root / CATALOGS
         try:
             text = file.read_bytes().decode("utf-8") if file.exists() else "VERSION 1\n"
         except UnicodeDecodeError as error:
             raise BadInput(f"{file} is not in the encoding UTF-8.", "Save it as UTF-8.") from error
-        entries = [
-            line.split(":")
-            for line in text.splitlines()
-            if ":" in line and not line.startswith("#")
-        ]
-        known = {path.strip().casefold(): (id.strip(), path.strip()) for id, path, *_ in entries}
+        lines = text.splitlines()
+        known = {}
+        for line in lines:
+            if ":" in line and not line.startswith("#"):
+                id, path, *_ = map(str.strip, line.split(":"))
+                known[path.casefold()] = id, path
         # Colons separate the fields of a line.
         parts = name.replace(":", "-").replace("\\", "/").split("/")
+        parts = [part.strip() for part in parts if part.strip()]
         path = ""
         added = []
-        for part in list(filter(None, map(str.strip, parts))) or [DEFAULT_CATALOG]:
+        for part in parts or [DEFAULT_CATALOG]:
             path = f"{path}/{part}".lstrip("/")
-            id, path = known.get(path.casefold()) or (
-                str(uuid.uuid5(NAMESPACE, path.casefold())),
-                path,
-            )
+            new_id = str(uuid.uuid5(NAMESPACE, path.casefold()))
+            id, path = known.get(path.casefold(), (new_id, path))
             if id not in text:
-                added.append(f"{id}:{path}:{path.replace('/', '-')}\n")
+                added.append(f"{id}:{path}:{path.replace('/', '-')}")
         if added:
-            disk.write_whole(file, "".join([*(f"{line}\n" for line in text.splitlines()), *added]))
+            disk.write_whole(file, "".join(f"{line}\n" for line in [*lines, *added]))
         return id
 
 
