@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKL, LCMScheduler, UNet2DConditionModel
 from diffusers.pipelines import LatentConsistencyModelPipeline
-from stablematerials.networks.clip import make_tokenizer
+from stablematerials.runtime.prompts import make_tokenizer
 from torch import Tensor, nn
 from transformers import CLIPTextModelWithProjection
 

@@ -11,11 +11,12 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from stablematerials import Pipeline, Request
+from stablematerials.diffusion.detail import DiffusedDetail
 from stablematerials.files.sources import read_source
 from stablematerials.imaging.lazy import LazyImage
 from stablematerials.imaging.maps import STACK, to_maps
 from stablematerials.imaging.pixels import to_image
-from stablematerials.operations.refinement import Refinement
+from stablematerials.operations.generate import Generate
 from torch import Tensor
 
 SIZE = 2048
@@ -24,11 +25,11 @@ SEED = 1
 
 
 def one_stage(pipeline: Pipeline, prompt: str) -> LazyImage:
-    plan = pipeline.plan(Request(prompt, seed=SEED))
-    job = Refinement(pipeline, plan.request, plan.conditions)
-    cells = SIZE // pipeline.vae_config.pixels_per_cell
-    like = torch.empty(1, pipeline.vae_config.latent_channels, cells, cells)
-    latent = job.denoise(like, None, plan.request.steps or 1, lambda share: None)
+    diffuser = Generate(pipeline.runner, Request(prompt)).diffuser
+    job = DiffusedDetail(diffuser)
+    cells = SIZE // pipeline.runner.vae_config.pixels_per_cell
+    like = torch.empty(1, pipeline.runner.vae_config.latent_channels, cells, cells)
+    latent = job.denoise(like, None, diffuser.steps, SEED, lambda share: None)
     return LazyImage.of(job.decode(latent, lambda patch: patch, lambda share: None), "xy").map(
         to_maps
     )

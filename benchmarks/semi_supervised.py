@@ -8,9 +8,11 @@ from pathlib import Path
 
 import torch
 from stablematerials import Pipeline, Request
+from stablematerials.diffusion.sampling import Schedule
 from stablematerials.files.contact import contact_sheet
 from stablematerials.imaging.maps import BASECOLOR, ROUGHNESS
 from stablematerials.networks.unet import UNet
+from stablematerials.operations.generate import sample
 from stablematerials.training.evaluation.report import picture
 from stablematerials.training.noising import Noising
 from stablematerials.training.starter.samples import Composer
@@ -23,14 +25,14 @@ DDIM_STEPS = 10
 
 def denoising_error(pipeline: Pipeline, real: Tensor, caption: str) -> float:
     """On the latent of all five maps, under the same noise for every model."""
-    clean = pipeline.encode(real, "xy").cpu()
-    noising = Noising(pipeline.model.schedule)
+    clean = pipeline.runner.encode(real, "xy").cpu()
+    noising = Noising(Schedule.of(pipeline.runner.model))
     noise = torch.randn(
         len(TIMESTEPS), *clean.shape[1:], generator=torch.Generator().manual_seed(0)
     )
-    prompt = pipeline.embedder.embed(caption).expand(len(TIMESTEPS), -1)
+    prompt = pipeline.runner.embedder.embed(caption).expand(len(TIMESTEPS), -1)
     inputs = noising.add(clean, noise, TIMESTEPS), TIMESTEPS, prompt, torch.ones(1), "xy"
-    prediction = pipeline.unets["ddim"].run(UNet.forward, *inputs).cpu()
+    prediction = pipeline.runner.unets["ddim"].run(UNet.forward, *inputs).cpu()
     return float((prediction - noising.target(clean, noise, TIMESTEPS)).square().mean())
 
 
@@ -56,8 +58,8 @@ def main() -> None:
         pipeline = Pipeline.load(arguments[label])
         offsets = []
         for real, caption in withheld:
-            plan = pipeline.plan(Request(caption, seed=0, sampler="ddim", steps=DDIM_STEPS))
-            made = pipeline.decode(pipeline.sample([plan.request], plan.conditions), "xy").cpu()
+            request = Request(caption, seed=0, sampler="ddim", steps=DDIM_STEPS)
+            made = sample(pipeline.runner, request).channels.cpu()
             offsets.append(
                 [
                     (made[:, part] - real[:, part]).mean((2, 3)).abs().mean() / 2

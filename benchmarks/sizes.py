@@ -25,14 +25,14 @@ def measure(model: str, device: str, size: int) -> Run:
     with tempfile.TemporaryDirectory() as out:
         pipeline.generate("warm-up", sample_size=64, out=out)
         # CUDA graphs have memory of their own.
-        for _ in range(5 if pipeline.device.type == "cuda" else 0):
+        for _ in range(5 if pipeline.runner.device.type == "cuda" else 0):
             pipeline.generate("warm-up", out=out)
         with host_memory() as peak:
             loaded = peak.bytes
             (made,) = pipeline.generate("mossy stone wall", size=size, seed=1, out=out)
     gpu = (
-        torch.cuda.max_memory_reserved(pipeline.device) / 1e9
-        if pipeline.device.type == "cuda"
+        torch.cuda.max_memory_reserved(pipeline.runner.device) / 1e9
+        if pipeline.runner.device.type == "cuda"
         else None
     )
     return Run(made.seconds, loaded / 1e9, peak.bytes / 1e9, gpu)

@@ -63,7 +63,7 @@ def loading(model: str, device: str, precision: str) -> str:
     pipeline = Pipeline.load(model, device, precision)  # type: ignore[arg-type]
     with host_memory() as peak:
         before = peak.bytes
-        stages = (pipeline.embedder.text, pipeline.unets["lcm"], pipeline.vae)
+        stages = (pipeline.runner.embedder.text, pipeline.runner.unets["lcm"], pipeline.runner.vae)
         weights = [weight for stage in stages for weight in stage.load().parameters()]
         for weight in weights:
             weight.max()

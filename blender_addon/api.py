@@ -11,10 +11,11 @@ from typing import Any, get_args
 
 import bpy
 
+from .core.checks import choice
 from .core.errors import BadInput, Failure
 from .core.library import Folder
 from .core.messages import Material
-from .core.request import ImageFormat, Preset, choice
+from .core.request import ImageFormat, Preset
 from .core.text import quote
 from .engine.environment import State
 from .engine.hardware import BUILDS

@@ -15,9 +15,9 @@ from .core import home
 from .core.errors import BadInput, Failure
 from .core.library import Folder
 from .core.messages import Material
+from .core.operations import OPERATIONS
 from .core.options import (
     BATCH_HELP,
-    MAKERS,
     Parser,
     ProgressLog,
     add_batch_arguments,
@@ -158,9 +158,9 @@ def parser() -> Parser:
         command.set_defaults(run=run)
         return command
 
-    for name, summary in MAKERS.items():
-        command = add(name, f"{summary}, and optionally texture a scene", generate)
-        add_request_arguments(command, name)
+    for name, operation in OPERATIONS.items():
+        command = add(name, f"{operation.summary}, and optionally texture a scene", generate)
+        add_request_arguments(command, operation)
         add_model_arguments(command)
         add_output_arguments(command)
         command.set_defaults(device=None, precision=None)

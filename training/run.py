@@ -9,11 +9,11 @@ from typing import Self
 import torch
 from stablematerials.commands.training_options import STAGES
 from stablematerials.core.errors import BadInput
-from stablematerials.diffusion.runner import unused_value
 from stablematerials.diffusion.sampling import Schedule
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.runtime.loaded import LoadedNetwork
 from stablematerials.runtime.model import Model
+from stablematerials.runtime.runner import unused_value
 
 from .data.store import Store
 from .presets import PRESETS, Recipe
@@ -134,4 +134,4 @@ class Run:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return self.start.schedule if self.start else self.recipe["schedule"]
+        return Schedule.of(self.start) if self.start else self.recipe["schedule"]

@@ -15,6 +15,7 @@ from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, Init
 from stablematerials.core.disk import replacing
 from stablematerials.core.errors import BadInput
 from stablematerials.runtime.devices import NAMES, choose_device, fast_halves, release_memory
+from stablematerials.runtime.environment import use_huge_pages
 from tqdm import tqdm
 
 from .data import reading
@@ -60,6 +61,7 @@ def make_accelerator(precision: str = "auto", device: str = "auto") -> Accelerat
     """By default in the precision that `accelerate launch` names, else in a half precision if a GPU
     has one.
     """
+    use_huge_pages()
     chosen = choose_device(device)
     if precision == "auto":
         # bf16 needs no loss scaling.

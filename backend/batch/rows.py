@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core import home
+from ..core.checks import MAX_TEXT
 from ..core.errors import BadInput, Failure
 from ..core.messages import Material
-from ..core.request import MAX_TEXT, STRENGTHS, Request
+from ..core.operations import GENERATE, OPERATIONS
+from ..core.request import STRENGTHS, Request
 from ..core.text import one_line, quote
 from .sheets import LABELS, Record, read_records
 
@@ -84,11 +86,9 @@ def _row(record: Record, folder: Path, defaults: Mapping[str, Any]) -> Row:
                 values[column] = _value(column, cell, folder)
         except BadInput as fault:
             row.faults.append(fault)
-    inherited = {
-        name: value
-        for name, value in defaults.items()
-        if (name, values.get("edit")) != ("size", "repaint")
-    }
+    inherited = dict(defaults)
+    if not OPERATIONS.get(str(values.get("edit")), GENERATE).default_size:
+        inherited.pop("size", None)
     try:
         request = Request.from_json(inherited | values)
         row.request = None if row.faults else request

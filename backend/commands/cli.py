@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from ..core.errors import Failure
 from ..core.faults import explain
+from ..core.operations import OPERATIONS
 from ..core.options import (
     BATCH_HELP,
-    MAKERS,
     Parser,
     ProgressLog,
     add_batch_arguments,
@@ -118,7 +118,7 @@ def doctor(arguments: Namespace) -> int:
     pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
     failed = False
     with ProgressBar() as progress:
-        for finding in doctor.examine(pipeline, progress):
+        for finding in doctor.examine(pipeline.runner, progress):
             tqdm.write(str(finding))
             failed |= finding.passed is False
     return int(failed)
@@ -148,9 +148,9 @@ def parser() -> Parser:
     root.add_argument("--version", action="version", version=VERSION)
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
-    for name, summary in MAKERS.items():
-        command = commands.add_parser(name, help=summary)
-        add_request_arguments(command, name)
+    for name, operation in OPERATIONS.items():
+        command = commands.add_parser(name, help=operation.summary)
+        add_request_arguments(command, operation)
         add_model_arguments(command)
         add_output_arguments(command)
         command.set_defaults(run=generate)

@@ -1,8 +1,6 @@
-"""A report on this machine and its model, fit to paste into a bug report: it holds no paths and no
-user names.
+"""A report on this machine and its model, with no paths or user names, fit for a bug report.
 
-Its checks are what the code assumes about the weights, tried on the weights that the user really
-has.
+Its checks are what the code assumes about the weights, tried on those that the user really has.
 """
 
 import platform
@@ -22,13 +20,14 @@ from ..core.request import Request
 from ..core.version import VERSION
 from ..imaging.maps import USED, lean_and_rise
 from ..imaging.tiling import seam_ratio
-from ..pipeline import Pipeline
+from ..operations.generate import sample
 from ..runtime.devices import describe
 from ..runtime.layout import PARTS
 from ..runtime.loaded import LoadedNetwork
+from ..runtime.runner import Runner
 
-# Irregular surfaces with clear relief: a straight joint that happened to lie on the wrap would pass
-# for a seam.
+PACKAGES = ("torch", "open_clip_torch", "numpy", "pillow")
+# Irregular surfaces with clear relief: a straight joint on the wrap would pass for a seam.
 PROMPTS = ("cobblestone walkway", "river pebbles", "tree bark")
 MAX_SEAM_RATIO = 1.25
 MAX_HALF_ERROR = 0.02
@@ -48,41 +47,33 @@ class Finding:
 
 
 def machine_facts() -> Iterator[Finding]:
-    packages = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "open_clip_torch", "numpy", "pillow")
-    )
-    yield Finding(
-        "version",
-        f"stablematerials {VERSION}, Python {platform.python_version()}, {platform.platform()}",
-    )
-    yield Finding("packages", packages)
+    system = f"Python {platform.python_version()}, {platform.platform()}"
+    yield Finding("version", f"stablematerials {VERSION}, {system}")
+    yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
 
 
-def examine(pipeline: Pipeline, progress: Progress) -> Iterator[Finding]:
-    model = pipeline.model
-    asked = pipeline.vae.precision
-    yield Finding("device", describe(pipeline.device))
+def examine(runner: Runner, progress: Progress) -> Iterator[Finding]:
+    model = runner.model
+    asked = runner.vae.precision
+    yield Finding("device", describe(runner.device))
     yield Finding("precision", asked)
-    yield Finding(
-        "model", f"{model.name}, {model.defaults.steps} steps, guidance {model.defaults.guidance:g}"
-    )
+    defaults = model.defaults
+    yield Finding("model", f"{model.name}, {defaults.steps} steps, guidance {defaults.guidance:g}")
     if model.name == "starter":
         yield Finding("note", STARTER_NOTE)
-    yield Finding(
-        "weights",
-        ", ".join(f"{part} {model.fingerprint(part)}" for part in PARTS if model.has(part)),
-    )
+    weights = [f"{part} {model.fingerprint(part)}" for part in PARTS if model.has(part)]
+    yield Finding("weights", ", ".join(weights))
     materials = []
     for index, prompt in enumerate(PROMPTS):
         progress("Making test materials", index / (len(PROMPTS) + 2))
-        materials.append(_make(pipeline, prompt))
+        materials.append(_make(runner, prompt))
     progress("Checking", len(PROMPTS) / (len(PROMPTS) + 2))
     checks = {
         "seams": lambda: check_seams(torch.cat(materials)),
         "normals": lambda: check_normals(torch.cat(materials)),
-        "round trip": lambda: _check_round_trip(pipeline, materials[0]),
-        "image": lambda: _check_towers(pipeline),
-        "half": lambda: _check_half(pipeline, asked, materials[-1]),
+        "round trip": lambda: _check_round_trip(runner, materials[0]),
+        "image": lambda: _check_towers(runner),
+        "half": lambda: _check_half(runner, asked, materials[-1]),
     }
     for name, check in checks.items():
         try:
@@ -93,77 +84,55 @@ def examine(pipeline: Pipeline, progress: Progress) -> Iterator[Finding]:
 
 def check_seams(channels: Tensor) -> Finding:
     ratio = seam_ratio(channels[:, USED].clamp(-1, 1))
-    return Finding(
-        "seams",
-        f"wrap step / interior step {ratio:.2f} (at most {MAX_SEAM_RATIO})",
-        ratio <= MAX_SEAM_RATIO,
-    )
+    text = f"wrap step / interior step {ratio:.2f} (at most {MAX_SEAM_RATIO})"
+    return Finding("seams", text, ratio <= MAX_SEAM_RATIO)
 
 
 def check_normals(channels: Tensor) -> Finding:
-    """An OpenGL normal leans away from rising ground on both axes.
-
-    A DirectX one would turn Y negative here.
-    """
+    """An OpenGL normal leans away from rising ground. A DirectX one would turn Y negative here."""
     lean, rise = lean_and_rise(channels)
     x, y = F.cosine_similarity(lean, -rise).tolist()
-    text = (
-        f"correlation with the height's slope: X {x:+.2f}, "
-        f"Y {y:+.2f} (OpenGL: both over +{MIN_SLOPE_AGREEMENT})"
-    )
+    found = f"correlation with the height's slope: X {x:+.2f}, Y {y:+.2f}"
+    text = f"{found} (OpenGL: both over +{MIN_SLOPE_AGREEMENT})"
     return Finding("normals", text, min(x, y) > MIN_SLOPE_AGREEMENT)
 
 
-def _check_half(pipeline: Pipeline, asked: str, channels: Tensor) -> Finding:
+def _check_half(runner: Runner, asked: str, channels: Tensor) -> Finding:
     if asked == "fp32":
         return Finding("half", "not in use here; --precision fp16 or bf16 checks it")
-    stages: list[LoadedNetwork] = [pipeline.unets["lcm"], pipeline.vae]
-    used = ", ".join(f"{stage.part} in {stage.precision}" for stage in stages)
-    for stage in stages:  # A small card cannot hold both copies.
-        stage.unload()
-    error = _rmse(
-        channels, _make(Pipeline(pipeline.model, pipeline.device, [torch.float32]), PROMPTS[-1])
-    )
-    return Finding(
-        "half",
-        f"RMSE against fp32 {error:.4f} (at most {MAX_HALF_ERROR}); {used}",
-        error <= MAX_HALF_ERROR,
-    )
+    networks: list[LoadedNetwork] = [runner.unets["lcm"], runner.vae]
+    used = ", ".join(f"{network.part} in {network.precision}" for network in networks)
+    for network in networks:  # A small card cannot hold both copies.
+        network.unload()
+    exact = Runner(runner.model, runner.device, [torch.float32])
+    error = _rmse(channels, _make(exact, PROMPTS[-1]))
+    text = f"RMSE against fp32 {error:.4f} (at most {MAX_HALF_ERROR}); {used}"
+    return Finding("half", text, error <= MAX_HALF_ERROR)
 
 
-def _check_round_trip(pipeline: Pipeline, channels: Tensor) -> Finding:
-    error = _rmse(
-        channels, pipeline.decode(pipeline.encode(channels.clamp(-1, 1), "xy"), "xy").cpu()
-    )
+def _check_round_trip(runner: Runner, channels: Tensor) -> Finding:
+    latent = runner.encode(channels.clamp(-1, 1), "xy")
+    error = _rmse(channels, runner.decode(latent, "xy").cpu())
     unused = channels[:, USED.stop]
-    text = (
-        f"RMSE {error:.4f} (at most {MAX_ROUND_TRIP_ERROR}); channel "
-        f"8 is {unused.mean():+.2f} +- {unused.std():.2f}"
-    )
+    found = f"RMSE {error:.4f} (at most {MAX_ROUND_TRIP_ERROR})"
+    text = f"{found}; channel 8 is {unused.mean():+.2f} +- {unused.std():.2f}"
     return Finding("round trip", text, error <= MAX_ROUND_TRIP_ERROR)
 
 
-def _check_towers(pipeline: Pipeline) -> Finding:
+def _check_towers(runner: Runner) -> Finding:
     """Pictures of plain colours should each lie nearest to the words for their own colour."""
     colours = ("red", "green", "blue")
-    embed = pipeline.embedder.embed
-    words = F.normalize(torch.cat([embed(f"{colour} fabric") for colour in colours]))
-    pictures = F.normalize(
-        torch.cat([embed(Image.new("RGB", (8, 8), colour)) for colour in colours])
-    )
-    matched = sum(
-        nearest == index for index, nearest in enumerate((pictures @ words.T).argmax(1).tolist())
-    )
-    return Finding(
-        "image",
-        f"{matched} of {len(colours)} plain colours match their words",
-        matched == len(colours),
-    )
+    embed = runner.embedder.embed
+    words = torch.cat([embed(f"{colour} fabric") for colour in colours])
+    pictures = torch.cat([embed(Image.new("RGB", (8, 8), colour)) for colour in colours])
+    nearest = (F.normalize(pictures) @ F.normalize(words).T).argmax(1).tolist()
+    matched = sum(word == index for index, word in enumerate(nearest))
+    text = f"{matched} of {len(colours)} plain colours match their words"
+    return Finding("image", text, matched == len(colours))
 
 
-def _make(pipeline: Pipeline, prompt: str) -> Tensor:
-    plan = pipeline.plan(Request(prompt, seed=0))
-    return pipeline.decode(pipeline.sample([plan.request], plan.conditions), "xy").cpu()
+def _make(runner: Runner, prompt: str) -> Tensor:
+    return sample(runner, Request(prompt, seed=0)).channels.cpu()
 
 
 def _rmse(a: Tensor, b: Tensor) -> float:

@@ -138,7 +138,7 @@ class Worker:
         if pipeline:
             from ..runtime.devices import release_memory
 
-            device = pipeline.device
+            device = pipeline.runner.device
             del pipeline
             release_memory(device)
 
@@ -153,7 +153,7 @@ class Worker:
     ) -> None:
         checked = Request.from_json(request or {})
         pipeline = self._pipeline(settings)
-        self.send("device", id, device=str(pipeline.device))
+        self.send("device", id, device=str(pipeline.runner.device))
         for material in pipeline.stream(checked, out, progress, weights):
             self.send("material", id, material=material.to_json())
 
@@ -161,25 +161,16 @@ class Worker:
         self, id: int, progress: Progress, request: dict[str, Any] | None = None, **settings: Any
     ) -> None:
         checked = Request.from_json(request or {})
-        from ..operations import planning
-
-        pipeline = self._pipeline(settings)
-        planning.stages(pipeline, plan := pipeline.plan(checked))
-        self.send("checked", id, notes=planning.notes(pipeline, plan))
+        plan = self._pipeline(settings).plan(checked)
+        self.send("checked", id, notes=plan.notes)
 
     def _pipeline(self, settings: dict[str, Any]) -> "Pipeline":
         """The warm one, unless the settings or the model's files have changed."""
         from ..pipeline import Pipeline
 
         fresh = Pipeline.load(**settings)
-        found = (
-            fresh.model.folder.glob(pattern)
-            for pattern in ("*.json", "*/*.json", "*/*.safetensors")
-        )
-        times = {
-            file: file.stat().st_mtime_ns for files in found for file in files if file.is_file()
-        }
-        key = fresh.device, settings.get("precision", "auto"), times
+        runner = fresh.runner
+        key = runner.device, settings.get("precision", "auto"), runner.model.modification_times()
         if self.pipeline is None or key != self.pipeline_key:
             self._unload()
             self.pipeline = fresh

@@ -3,11 +3,14 @@
 import argparse
 import re
 import sys
+from argparse import ArgumentParser
 from dataclasses import fields
+from functools import partial
 from typing import Any, NoReturn, get_args
 
 from .errors import BadInput
 from .messages import Material, json_line
+from .operations import GENERATE, Operation
 from .request import (
     SIZE_RANGE,
     STEP_PRESETS,
@@ -19,127 +22,84 @@ from .request import (
     Tile,
 )
 
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        hint = (
-            "Put a prompt of several words in quotes. "
-            if re.match(r"unrecognized arguments: \w", message)
-            else ""
-        )
-        raise BadInput(
-            f"{message[:1].upper()}{message[1:200]}.", f"{hint}See `{self.prog} --help`."
-        )
-
-
-MAKERS = {
-    "generate": "make materials",
-    "vary": "make variations of a material or a texture set",
-    "repaint": "make part of a material anew, under a mask",
-    "refine": "make a material larger, with new detail",
-}
 BATCH_HELP = "make the materials of a sheet of prompts, or those still missing"
 SOURCE_HELP = "a material's folder, or a texture set's"
 
 
-def add_request_arguments(parser: argparse.ArgumentParser, command: str) -> None:
-    presets = ", ".join(map(str, STEP_PRESETS))
-    add = parser.add_argument
-    if command not in ("generate", "batch"):
-        parser.set_defaults(edit=command)
-        add("source", metavar="FOLDER", help=SOURCE_HELP)
-        add("--strength", metavar="near|far|X", help="how much may change, up to 1")
-    if command == "repaint":
-        add("--mask", metavar="FILE", required=True, help="white where the material should change")
-    if command != "batch":
-        add("text", nargs="?", help='the material in words, such as "red brick wall"')
-    add("--image", metavar="FILE", help="a picture of the material, alone or with the text")
-    add(
-        "--image-weight",
-        type=float,
-        metavar="X",
-        help="the picture's share beside text, 0 to 1 (default: 0.5)",
-    )
-    add("--negative", metavar="TEXT", help="what to steer away from")
-    if command != "repaint":
-        default = {"vary": "the source's", "refine": "twice the source's"}.get(
-            command, "the sample size"
-        )
-        add(
-            "--size",
-            metavar="N|WxH",
-            help=f"size of the maps, up to {SIZE_RANGE[1]} (default: {default})",
-        )
-    add(
-        "--sample-size",
-        metavar="N|WxH",
-        help="size that the model samples at, in multiples of 64 (default: 512)",
-    )
-    add("--seed", type=int, metavar="N", help="default: random")
-    add("--count", type=int, metavar="N", help="make N materials, from consecutive seeds")
-    add(
-        "--steps",
-        type=int,
-        metavar="N",
-        help=f"{presets} are the presets for lcm (default: the model's; ddim: 50)",
-    )
-    add(
-        "--guidance",
-        type=float,
-        metavar="X",
-        help="how closely to follow the prompt (default: the model's)",
-    )
-    add("--sampler", choices=get_args(Sampler), help="default: lcm")
-    add("--tile", choices=get_args(Tile), help="the axes that tile (default: xy)")
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        remedy = f"See `{self.prog} --help`."
+        if re.match(r"unrecognized arguments: \w", message):
+            remedy = f"Put a prompt of several words in quotes. {remedy}"
+        raise BadInput(f"{message[:1].upper()}{message[1:200]}.", remedy)
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out", metavar="DIR", help="where the new folders go (default: in the data folder)"
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print a line of JSON per material, instead of its path"
-    )
+def add_option(parser: ArgumentParser, flag: str, value: str, help: str, **more: Any) -> None:
+    parser.add_argument(flag, metavar=value, help=help, **more)
 
 
-def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Any field of a request may be a column. The options above fill the cells that are empty."
-    )
-    parser.add_argument(
-        "sheet", metavar="FILE", help="a prompt per line, or CSV, TSV or JSON with columns"
-    )
-    parser.add_argument("--check", action="store_true", help="check the rows, and make nothing")
-    parser.add_argument(
-        "--skip-bad", action="store_true", help="make the good rows even if others are refused"
-    )
-    add_request_arguments(parser, "batch")
+def add_switch(parser: ArgumentParser, flag: str, help: str) -> None:
+    parser.add_argument(flag, action="store_true", help=help)
+
+
+def add_request_arguments(parser: ArgumentParser, operation: Operation) -> None:
+    add = partial(add_option, parser)
+    if operation is not GENERATE:
+        parser.set_defaults(edit=operation.name)
+    if "source" in operation.needs:
+        add("source", "FOLDER", SOURCE_HELP)
+        add("--strength", "near|far|X", "how much may change, up to 1")
+    if "mask" in operation.needs:
+        add("--mask", "FILE", "white where the material should change", required=True)
+    add("text", "text", 'the material in words, such as "red brick wall"', nargs="?")
+    _add_settings(parser, operation.default_size)
+
+
+def _add_settings(parser: ArgumentParser, default_size: str) -> None:
+    add = partial(add_option, parser)
+    add("--image", "FILE", "a picture of the material, alone or with the text")
+    add("--image-weight", "X", "the picture's share beside text, 0 to 1 (default: 0.5)", type=float)
+    add("--negative", "TEXT", "what to steer away from")
+    if default_size:
+        add("--size", "N|WxH", f"size of the maps, up to {SIZE_RANGE[1]} (default: {default_size})")
+    add("--sample-size", "N|WxH", "size to sample at, in multiples of 64 (default: 512)")
+    add("--seed", "N", "default: random", type=int)
+    add("--count", "N", "make N materials, from consecutive seeds", type=int)
+    presets = f"{', '.join(map(str, STEP_PRESETS))} are the presets for lcm"
+    add("--steps", "N", f"{presets} (default: the model's; ddim: 50)", type=int)
+    add("--guidance", "X", "how closely to follow the prompt (default: the model's)", type=float)
+    parser.add_argument("--sampler", choices=get_args(Sampler), help="default: lcm")
+    parser.add_argument("--tile", choices=get_args(Tile), help="the axes that tile (default: xy)")
+
+
+def add_output_arguments(parser: ArgumentParser) -> None:
+    add_option(parser, "--out", "DIR", "where the new folders go (default: in the data folder)")
+    add_switch(parser, "--json", "print a line of JSON per material, instead of its path")
+
+
+def add_batch_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Any field of a request may be a column. The options above fill empty cells."
+    add_option(parser, "sheet", "FILE", "a prompt per line, or CSV, TSV or JSON with columns")
+    add_switch(parser, "--check", "check the rows, and make nothing")
+    add_switch(parser, "--skip-bad", "make the good rows even if others are refused")
+    _add_settings(parser, GENERATE.default_size)
     add_model_arguments(parser)
     add_output_arguments(parser)
 
 
-def add_export_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="FOLDER", help=SOURCE_HELP)
+def add_export_arguments(parser: ArgumentParser) -> None:
+    add_option(parser, "source", "FOLDER", SOURCE_HELP)
     parser.add_argument("--preset", default="gltf", choices=get_args(Preset))
-    parser.add_argument(
-        "--format", default="png", choices=get_args(ImageFormat), help="height is always 16-bit PNG"
-    )
-    parser.add_argument(
-        "--out", metavar="DIR", default=".", help="where the new folder goes (default: here)"
-    )
+    height = "height is always 16-bit PNG"
+    parser.add_argument("--format", default="png", choices=get_args(ImageFormat), help=height)
+    add_option(parser, "--out", "DIR", "where the new folder goes (default: here)", default=".")
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--model",
-        help=(
-            "starter, published, a folder or a hub id (default: "
-            "published once downloaded, else starter)"
-        ),
-    )
-    add("--device", default="auto", help="auto, cpu, cuda, cuda:N, xpu or mps")
-    add("--precision", default="auto", choices=get_args(Precision))
+def add_model_arguments(parser: ArgumentParser) -> None:
+    default = "default: published once downloaded, else starter"
+    parser.add_argument("--model", help=f"starter, published, a folder or a hub id ({default})")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N, xpu or mps")
+    parser.add_argument("--precision", default="auto", choices=get_args(Precision))
 
 
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -148,11 +108,8 @@ def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def print_material(material: Material, as_json: bool, **more: object) -> None:
-    print(
-        json_line(material.to_json() | more) if as_json else f"{material.folder}\n",
-        end="",
-        flush=True,
-    )
+    line = json_line(material.to_json() | more) if as_json else f"{material.folder}\n"
+    print(line, end="", flush=True)
 
 
 class ProgressLog:
@@ -162,6 +119,7 @@ class ProgressLog:
         self.logged: tuple[str, int] | None = None
 
     def __call__(self, stage: str, fraction: float) -> None:
-        if self.logged != (position := (stage, int(fraction * 10))):
+        position = stage, int(fraction * 10)
+        if position != self.logged:
             self.logged = position
             print(f"{stage} {fraction:.0%}", file=sys.stderr, flush=True)

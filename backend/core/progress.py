@@ -11,13 +11,14 @@ SAVE_COST = 0.3
 
 
 class Meter:
-    def __init__(self, progress: Progress, total: float) -> None:
+    def __init__(self, progress: Progress | None = None, total: float = 1) -> None:
         self.progress = progress
         self.total = total
         self.done = 0.0
 
     def begin(self, stage: str, cost: float) -> None:
-        self.progress(stage, min(1, self.done / self.total))
+        if self.progress:
+            self.progress(stage, min(1, self.done / self.total))
         self.done += cost
 
     def part(self, stage: str, cost: float) -> Callable[[float], None]:

@@ -6,7 +6,7 @@ All of it runs in fp32, whatever the network's precision.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from torch import Tensor
 
 from ..core.errors import BadInput
 from ..networks.config import Config, Unsupported
+from ..runtime.layout import SCHEDULER
+from ..runtime.model import Model
 
 # The network's output for a latent, a timestep and a step number.
 Predict = Callable[[Tensor, int, int], Tensor]
@@ -42,6 +44,10 @@ class Schedule(Config):
         # Left in the published file by other schedulers.
         *("interpolation_type", "skip_prk_steps"),
     )
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return model.read(SCHEDULER, cls)
 
     def __post_init__(self) -> None:
         if not 0 < self.beta_start <= self.beta_end < 1:

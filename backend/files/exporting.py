@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 
 from ..core import home
+from ..core.checks import choice
 from ..core.errors import BadInput
 from ..core.names import slug
 from ..core.progress import Meter, Progress
-from ..core.request import ImageFormat, Preset, choice
+from ..core.request import ImageFormat, Preset
 from ..imaging.lazy import LazyImage
 from ..imaging.maps import STACK, pick
 from ..imaging.pixels import to_images

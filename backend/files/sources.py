@@ -16,9 +16,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..core import home
+from ..core.checks import MAX_ASPECT
 from ..core.errors import BadInput
 from ..core.library import LATENT, MAP_SUFFIXES, RECORD, Folder
-from ..core.request import MAX_ASPECT, SIZE_RANGE, Tile
+from ..core.request import SIZE_RANGE, Tile
 from ..imaging.colour import in_mode
 from ..imaging.lazy import LazyImage, fitted
 from ..imaging.maps import integrate, unit_normal
@@ -51,9 +52,7 @@ class Source:
     def stored_latent(self, autoencoder: str, shape: tuple[int, ...]) -> Tensor | None:
         """Only if this autoencoder made it, and nobody has changed the maps since."""
         # A repaint's maps are blended by its mask, and so are not what its latent decodes to.
-        folder = (
-            self.folder if self.folder and self.folder.recipe.request.edit != "repaint" else None
-        )
+        folder = self.folder if self.folder and not self.folder.recipe.request.mask else None
         if (
             folder
             and folder.recipe.weights.get("vae") == autoencoder

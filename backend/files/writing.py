@@ -1,6 +1,5 @@
 """Writing a material folder. It appears whole or not at all, and never replaces another."""
 
-import json
 import shutil
 import time
 import uuid
@@ -13,11 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from safetensors.torch import save
-from torch import Tensor
 
 from ..core import disk
-from ..core.library import LATENT, RECORD
 
 DRAFT = ".partial-"
 ABANDONED_SECONDS = 24 * 3600
@@ -41,17 +37,6 @@ def check_writable(parent: Path) -> None:
                         shutil.rmtree(draft)
     except OSError as error:
         raise disk.unwritable(parent, error) from error
-
-
-def add_recipe(latent: Tensor, record: Mapping[str, Any], folder: Path) -> None:
-    (folder / LATENT).write_bytes(save({"latent": latent.cpu().contiguous()}))
-    record = {
-        **record,
-        "bytes": {kind: (folder / file).stat().st_size for kind, file in record["maps"].items()},
-    }
-    (folder / RECORD).write_text(
-        json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
-    )
 
 
 def write_folder(

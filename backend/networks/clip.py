@@ -1,9 +1,6 @@
-"""CLIP's two towers, and open_clip's tokenizer."""
+"""CLIP's two towers."""
 
-import sys
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec, module_from_spec
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -12,18 +9,6 @@ from torch import Tensor, nn
 
 from .config import Config, Unsupported
 from .layers import attend, to_tokens
-
-
-def make_tokenizer(context_length: int) -> Any:
-    """Imported past open_clip's `__init__`, which loads torchvision and timm and takes longer than
-    torch itself.
-    """
-    if not (package := find_spec("open_clip")):
-        raise ModuleNotFoundError("No module named 'open_clip'", name="open_clip")
-    sys.modules.setdefault(f"{__name__}_parts", module_from_spec(package))
-    return import_module(f"{__name__}_parts.tokenizer").SimpleTokenizer(
-        context_length=context_length
-    )
 
 
 @dataclass(frozen=True)

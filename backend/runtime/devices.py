@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import platform
 import re
 from contextlib import suppress
@@ -10,13 +9,10 @@ from typing import get_args
 
 import torch
 
+from ..core.checks import choice
 from ..core.errors import BadInput
-from ..core.request import Precision, choice
+from ..core.request import Precision
 from ..core.text import quote
-
-# torch then asks Linux for huge pages. Faulting in each large temporary 4 KB at a time costs a CPU
-# a tenth of its time.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 log = logging.getLogger(__name__)
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
@@ -25,37 +21,25 @@ NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 def available_devices() -> list[str]:
     """Fastest first."""
-    return [
-        *(
-            f"cuda:{index}"
-            for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-            if _has_kernels(index)
-        ),
-        *(
-            f"xpu:{index}"
-            for index in range(torch.xpu.device_count() if torch.xpu.is_available() else 0)
-        ),
-        *(["mps"] if torch.backends.mps.is_available() else []),
-        "cpu",
-    ]
+    devices = []
+    if torch.cuda.is_available():
+        cards = range(torch.cuda.device_count())
+        devices += [f"cuda:{index}" for index in cards if _has_kernels(index)]
+    if torch.xpu.is_available():
+        devices += [f"xpu:{index}" for index in range(torch.xpu.device_count())]
+    if torch.backends.mps.is_available():
+        devices.append("mps")
+    return [*devices, "cpu"]
 
 
 def _has_kernels(index: int) -> bool:
-    """A build of torch sees cards that are too old for it, and fails only when it runs something on
-    them.
-    """
-    built = [
-        int(match[1])
-        for name in torch.cuda.get_arch_list()
-        if (match := re.match(r"sm_(\d+)", name))
-    ]
+    """A build of torch sees cards that are too old for it, and fails only when it uses them."""
+    built = re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
     major, minor = torch.cuda.get_device_capability(index)
-    if 10 * major + minor >= min(built, default=0):
+    if 10 * major + minor >= min(map(int, built), default=0):
         return True
-    log.warning(
-        "cuda:%d is too old for this build of torch. Its CUDA 12.6 build supports older cards.",
-        index,
-    )
+    remedy = "Its CUDA 12.6 build supports older cards."
+    log.warning("cuda:%d is too old for this build of torch. %s", index, remedy)
     return False
 
 
@@ -66,9 +50,8 @@ def choose_device(name: str) -> torch.device:
     for candidate in available:
         if name in ("auto", candidate, candidate.partition(":")[0]):
             return torch.device(candidate)
-    raise BadInput(
-        f"The device {quote(name)} is not available.", f"Choose from auto, {', '.join(available)}."
-    )
+    remedy = f"Choose from auto, {', '.join(available)}."
+    raise BadInput(f"The device {quote(name)} is not available.", remedy)
 
 
 def fast_halves(device: torch.device) -> list[torch.dtype]:
@@ -90,11 +73,10 @@ def precisions(device: torch.device, precision: Precision) -> list[torch.dtype]:
     ladder = [*fast_halves(device), torch.float32]
     if precision == "auto":
         return ladder
-    order = list(DTYPES.values())
-    return [
-        DTYPES[precision],
-        *(dtype for dtype in ladder if order.index(dtype) > order.index(DTYPES[precision])),
-    ]
+    asked = DTYPES[precision]
+    by_range = list(DTYPES.values())
+    wider = by_range[by_range.index(asked) + 1 :]
+    return [asked, *(dtype for dtype in ladder if dtype in wider)]
 
 
 def describe(device: torch.device) -> str:
@@ -102,10 +84,8 @@ def describe(device: torch.device) -> str:
         card = getattr(torch, device.type).get_device_properties(device)
         return f"{device}, {card.name}, {card.total_memory / 2**30:.0f} GiB"
     if device.type == "cpu":
-        return (
-            f"cpu, {platform.machine()} {torch.backends.cpu.get_cpu_capability()}, "
-            f"{torch.get_num_threads()} threads"
-        )
+        kind = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        return f"cpu, {kind}, {torch.get_num_threads()} threads"
     return str(device)
 
 

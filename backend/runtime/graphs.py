@@ -33,59 +33,42 @@ class Recording:
 
 
 class Graphs:
-    """Runs a call plainly until its shapes have come up a few times, and from then on
-    as a graph.
-    """
+    """Makes a call plainly until its shapes have come up a few times, and then as a graph."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, call: Callable[..., Tensor], device: torch.device) -> None:
+        self.call = call
         self.device = device
         self.stream = torch.cuda.Stream(device)
         self.pool = torch.cuda.graph_pool_handle()
-        self.calls: Counter[Hashable] = Counter()
+        self.counts: Counter[Hashable] = Counter()
         self.recordings: dict[Hashable, Recording] = {}
-        self.room = MAX_GRAPHS
+        self.limit = MAX_GRAPHS
 
-    def run(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
-        key = (
-            function,
-            *(
-                argument.shape if isinstance(argument, Tensor) else argument
-                for argument in arguments
-            ),
-        )
-        self.calls[key] += 1
+    def __call__(self, *arguments: Any) -> Tensor:
+        key = tuple(each.shape if isinstance(each, Tensor) else each for each in arguments)
+        self.counts[key] += 1
+        is_due = key not in self.recordings and self.counts[key] > PLAIN_CALLS
         with torch.cuda.device(self.device):
-            if (
-                key not in self.recordings
-                and self.calls[key] > PLAIN_CALLS
-                and len(self.recordings) < self.room
-            ):
+            if is_due and len(self.recordings) < self.limit:
                 try:
-                    self.recordings[key] = self._record(function, arguments)
+                    self.recordings[key] = self._record(arguments)
                 except RuntimeError as error:
                     # Most likely the card is too small for the graphs' own memory.
                     log.warning("Continuing without CUDA graphs: %s", error)
                     self.recordings = {}
-                    self.room = 0
-            return (
-                self.recordings[key].replay(arguments)
-                if key in self.recordings
-                else function(*arguments)
-            )
+                    self.limit = 0
+            if key in self.recordings:
+                return self.recordings[key].replay(arguments)
+            return self.call(*arguments)
 
-    def _record(self, function: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Recording:
-        inputs = [
-            argument.clone() if isinstance(argument, Tensor) else argument for argument in arguments
-        ]
+    def _record(self, arguments: tuple[Any, ...]) -> Recording:
+        inputs = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
+        # cuBLAS and cuDNN set up each stream on first use, which cannot be recorded.
         self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(
-            self.stream
-        ):  # cuBLAS and cuDNN set up each stream on first use, which cannot be recorded.
-            function(*inputs)
+        with torch.cuda.stream(self.stream):
+            self.call(*inputs)
         torch.cuda.current_stream().wait_stream(self.stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(
-            graph, pool=self.pool, stream=self.stream, capture_error_mode="thread_local"
-        ):
-            output = function(*inputs)
+        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+            output = self.call(*inputs)
         return Recording(graph, inputs, output)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,10 +19,10 @@ from ..core.errors import BadInput
 from ..core.faults import is_out_of_memory
 from ..core.request import MAX_GUIDANCE, MAX_STEPS, STEP_PRESETS
 from ..core.text import quote
-from ..diffusion.sampling import Schedule
 from ..networks.config import Config, Unsupported
-from .layout import CONFIG, SAMPLING, SCHEDULER, weights_file
-from .variants import Network, Placement
+from .layout import CONFIG, PARTS, SAMPLING, weights_file
+from .placement import Placement
+from .variants import Network
 from .vetting import vet
 from .weights import assign, converted
 
@@ -69,20 +69,14 @@ class Model:
             self.repair = f"Run `{self._download}` to repair it."
         elif repository:
             self.name = text
-            problem = (
-                "has not been downloaded"
-                if text == "published"
-                else "is neither a folder nor a download"
-            )
-            raise BadInput(
-                f"The model {text} {problem}.",
-                f"Run `{self._download}`, or choose the model starter.",
-            )
+            problem = "is neither a folder nor a download"
+            if text == "published":
+                problem = "has not been downloaded"
+            remedy = f"Run `{self._download}`, or choose the model starter."
+            raise BadInput(f"The model {text} {problem}.", remedy)
         else:
-            raise BadInput(
-                f"There is no model {quote(text)}.",
-                "Choose starter, published, a folder or a hub id.",
-            )
+            remedy = "Choose starter, published, a folder or a hub id."
+            raise BadInput(f"There is no model {quote(text)}.", remedy)
         if self.folder != STARTER:  # An installer may have put the starter there as links.
             vet(self.folder, self.name, self.repair)
         self._fingerprints: dict[str, str] = {}
@@ -92,29 +86,32 @@ class Model:
         return "stablematerials download" + ("" if self.name == "published" else f" {self.name}")
 
     @cached_property
-    def schedule(self) -> Schedule:
-        return self.read(SCHEDULER, Schedule)
-
-    @cached_property
     def defaults(self) -> SamplingDefaults:
-        return (
-            self.read(SAMPLING, SamplingDefaults)
-            if (self.folder / SAMPLING).exists()
-            else SamplingDefaults()
-        )
+        if (self.folder / SAMPLING).exists():
+            return self.read(SAMPLING, SamplingDefaults)
+        return SamplingDefaults()
 
     def has(self, part: str) -> bool:
         return (self.folder / weights_file(part)).is_file()
 
     def require_ddim(self) -> None:
         if not self.has("unet"):
-            downloaded = (self.folder / home.DOWNLOAD_RECORD).exists()
-            remedy = (
-                f"Run `{self._download} --ddim`, or use the lcm sampler."
-                if downloaded
-                else "Use the lcm sampler."
-            )
+            remedy = "Use the lcm sampler."
+            if (self.folder / home.DOWNLOAD_RECORD).exists():
+                remedy = f"Run `{self._download} --ddim`, or use the lcm sampler."
             raise BadInput(f"The model {self.name} has no network for DDIM.", remedy)
+
+    def require_weights(self, fingerprints: Mapping[str, str]) -> None:
+        for part in (part for part in PARTS if part in fingerprints):
+            if not self.has(part) or self.fingerprint(part) != fingerprints[part]:
+                others = f"other weights than those of the model {self.name}"
+                remedy = "Refine it instead, choose the model that made it, or generate it anew."
+                raise BadInput(f"This recipe was made with {others}.", remedy)
+
+    def modification_times(self) -> dict[Path, int]:
+        patterns = ("*.json", "*/*.json", "*/*.safetensors")
+        files = [file for pattern in patterns for file in self.folder.glob(pattern)]
+        return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
 
     def read(self, file: str, kind: type[Settings]) -> Settings:
         with self._blaming(file, RecursionError):
@@ -130,25 +127,17 @@ class Model:
         kind: type[Settings],
         place: Placement | None = None,
     ) -> Network:
-        """A network whose weights are mapped from its file, as stored, unless `place` converts
-        them.
-        """
+        """A network whose weights are mapped from its file, unless `place` converts them."""
         config = self.config(part, kind)
         file = self.folder / weights_file(part)
-        with (
-            self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError),
-            torch.device("meta"),
-        ):
+        blaming_config = self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError)
+        with blaming_config, torch.device("meta"):
             network = build(config)
         with self._blaming(weights_file(part)):
             assign(network, load_file(file))
-            if place and not (
-                place.is_plain and all(each.dtype == place.dtype for each in network.parameters())
-            ):
-                assign(
-                    network,
-                    converted(file, list(network.state_dict()), partial(place, network, copy=True)),
-                )
+            if place and not place.holds_as_stored(network):
+                convert = partial(place.convert, network, copy=True)
+                assign(network, converted(file, list(network.state_dict()), convert))
         return network
 
     def fingerprint(self, part: str) -> str:

@@ -1,9 +1,11 @@
-"""Group norm for inference, which can also hold its statistics fixed across the patches of a large
-image.
+"""Group norm for inference, which can share its statistics among the patches of a large image.
+
+Normalised by itself, a patch that is all mortar would come out in another colour than its
+neighbours.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -11,61 +13,62 @@ from torch import Tensor, nn
 
 from ..networks.layers import to_tokens
 
-Statistics = dict[str, tuple[Tensor, Tensor]]  # By layer: each channel's mean and scale, as (B, C).
 # Values per picture from which torch's own kernel is avoided. A GPU's leaves channels-last, and
 # gives each group a single block of threads. A CPU's takes E[x²] - E[x]² in fp32, which fails on
-# large, nearly flat
-# maps.
+# large, nearly flat maps.
 LARGE = 2**22
 LARGE_ON_CPU = 2**18
 CACHED = 2**19
+Method = Callable[..., Tensor]
 
 
-class TunedGroupNorm(nn.Module):
-    def __init__(self, norm: nn.GroupNorm, name: str) -> None:
+class FastGroupNorm(nn.Module):
+    """Statistics are (B, 2, C): each channel's mean, and its scale."""
+
+    def __init__(self, norm: nn.GroupNorm) -> None:
         super().__init__()
         self.groups = norm.num_groups
         self.eps = norm.eps
         self.weight = norm.weight
         self.bias = norm.bias
-        self.name = name
-        self.shared: Statistics | None = None
+        self.shared: Tensor | None = None
+        self.is_measuring = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.shared is None and x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE):
+        if self.shared is not None:
+            if self.is_measuring:
+                self.shared.copy_(self._statistics(x))
+            return self._normalised(x, self.shared.expand(len(x), -1, -1))
+        if x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE):
             return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
-        known = {} if self.shared is None else self.shared
-        if self.name not in known:
-            known[self.name] = self._means_and_scales(x)
+        return self._normalised(x, self._statistics(x))
+
+    def _normalised(self, x: Tensor, statistics: Tensor) -> Tensor:
         # Batch norm takes fp32 terms for any input, so a large mean costs half precision nothing.
         # Metal's may not.
-        means, scales, bias = (
-            each.to(x.device, x.dtype if x.is_mps else torch.float32)
-            for each in (*known[self.name], self.bias)
-        )
+        dtype = x.dtype if x.is_mps else torch.float32
+        bias = self.bias.to(dtype)
         pictures = [
             F.batch_norm(picture, mean, torch.ones_like(mean), scale, bias, eps=1e-12)
-            for picture, mean, scale in zip(x.split(1), means, scales, strict=True)
+            for picture, (mean, scale) in zip(x.split(1), statistics.to(dtype), strict=True)
         ]
         return torch.cat(pictures) if len(x) > 1 else pictures[0]
 
-    def _means_and_scales(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _statistics(self, x: Tensor) -> Tensor:
         variances, means = (each.unflatten(1, (self.groups, -1)) for each in _channel_moments(x))
         between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
-        scale = (
-            self.weight.view(self.groups, -1)
-            * (variances.mean(2, keepdim=True) + between + self.eps).rsqrt()
-        )
-        return mean.expand_as(scale).flatten(1).contiguous(), scale.flatten(1)
+        variance = variances.mean(2, keepdim=True) + between
+        scale = self.weight.view(self.groups, -1) * (variance + self.eps).rsqrt()
+        return torch.stack([mean.expand_as(scale), scale], 1).flatten(2)
 
 
 def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's variance and mean, as (B, C) in fp32."""
     if not x.is_cpu:
         # The variance itself may not fit in fp16, and `std_mean` would round the mean to it.
-        return x.std((2, 3), correction=0).float().square(), x.mean((2, 3), dtype=torch.float32)
-    # A CPU's own `std_mean` is not vectorised. Sums are, and around a rough mean they lose no
-    # precision.
+        variance = x.std((2, 3), correction=0).float().square()
+        return variance, x.mean((2, 3), dtype=torch.float32)
+    # A CPU's own `std_mean` is not vectorised. Sums are, and around a rough mean they are exact.
     pixels = to_tokens(x)
     rough = pixels[:, :: 1 + pixels.shape[1] // 251].float().mean(1)
     sums, squares = torch.zeros(2, *rough.shape)
@@ -77,27 +80,34 @@ def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return squares / pixels.shape[1] - offset.square(), rough + offset
 
 
-class SharedNorms:
-    """A network's method, normalised always as on the first picture that it was given.
+def measure_norms(network: nn.Module, picture: Tensor, method: Method) -> Tensor:
+    """The statistics that one picture gives all of the network's norms, side by side."""
+    channels = sum(len(norm.weight) for norm in _norms(network))
+    statistics = torch.zeros(1, 2, channels, device=picture.device)
+    with _sharing(network, statistics, is_measuring=True):
+        method(network, picture, "none")
+    return statistics
 
-    Normalised by itself, a patch that is all mortar would come out in another colour than its
-    neighbours.
-    """
 
-    def __init__(self, method: Callable[..., Tensor]) -> None:
-        self.method = method
-        self.statistics: Statistics = {}
+def with_norms(network: nn.Module, patch: Tensor, method: Method, statistics: Tensor) -> Tensor:
+    """The statistics are an input like any other, so one CUDA graph serves every material."""
+    with _sharing(network, statistics, is_measuring=False):
+        return method(network, patch, "none")
 
-    def measure(self, network: nn.Module, *arguments: Any) -> Tensor:
-        self.statistics.clear()
-        return self(network, *arguments)
 
-    def __call__(self, network: nn.Module, *arguments: Any) -> Tensor:
-        norms = [module for module in network.modules() if isinstance(module, TunedGroupNorm)]
-        try:
-            for norm in norms:
-                norm.shared = self.statistics
-            return self.method(network, *arguments)
-        finally:
-            for norm in norms:
-                norm.shared = None
+@contextmanager
+def _sharing(network: nn.Module, statistics: Tensor, is_measuring: bool) -> Iterator[None]:
+    norms = _norms(network)
+    shares = statistics.split([len(norm.weight) for norm in norms], 2)
+    for norm, share in zip(norms, shares, strict=True):
+        norm.shared = share
+        norm.is_measuring = is_measuring
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.shared = None
+
+
+def _norms(network: nn.Module) -> list[FastGroupNorm]:
+    return [module for module in network.modules() if isinstance(module, FastGroupNorm)]

@@ -2,29 +2,44 @@
 
 import re
 import unicodedata
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..core.text import JOINERS
+from .environment import restoring
 
 LONGEST_ENTITY = 40
 
 
-def without_control_tokens(tokenizer: Any) -> Any:
-    """Typed in a prompt, "<end_of_text>" would end it.
-
-    With a space inside it is read as the words that it holds.
-    """
+def make_tokenizer(context_length: int) -> Any:
+    tokenizer = _tokenizer_module().SimpleTokenizer(context_length=context_length)
     clean = tokenizer.clean_fn
+    # Typed in a prompt, "<end_of_text>" would end it. With a space inside, it is read as words.
     tokenizer.clean_fn = lambda text: re.sub("<(?=(start|end)_of_text>)", "< ", clean(text))
     return tokenizer
 
 
+@cache
+def _tokenizer_module() -> ModuleType:
+    """Without open_clip's `__init__`, which takes longer to import than torch itself."""
+    package = find_spec("open_clip")
+    if not package or not package.origin:
+        raise ModuleNotFoundError("No module named 'open_clip'", name="open_clip")
+    module = ModuleType("open_clip.tokenizer")
+    module.__file__ = str(Path(package.origin).with_name("tokenizer.py"))
+    with restoring("TOKENIZERS_PARALLELISM"):  # It sets this for tokenizers that we do not use.
+        SourceFileLoader(module.__name__, module.__file__).exec_module(module)
+    return module
+
+
 def unread(tokenizer: Any, text: str) -> str:
-    """The end of `text`, as it was typed, that does not fit in CLIP's context beside the start and
-    end tokens.
-    """
+    """The end of `text`, as it was typed, that does not fit in CLIP's context."""
     tokens = tokenizer.encode(text)
-    room = tokenizer.context_length - 2
+    room = tokenizer.context_length - 2  # Less the start and end tokens.
     if len(tokens) <= room:
         return ""
     # Tokens spell the text after case, entities and encodings were mended, so beginnings are

@@ -1,118 +1,101 @@
-"""Speed-ups applied to a loaded network for inference.
+"""Speed-ups, applied from outside as a network loads. Beyond rounding, none changes its result."""
 
-None changes what it computes, beyond rounding.
-"""
-
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.request import Tile
-from ..imaging.tiling import memory_layout, wrap, wraps
 from ..networks.layers import Conv, Upsample
 from ..networks.unet import TransformerBlock
-from .convolutions import convolve
-from .norm import TunedGroupNorm
+from .fast_layers import FoldedUpsample, Pointwise, ProductConv
+from .graphs import Graphs
+from .norm import FastGroupNorm
+from .placement import Placement
 
 Network = TypeVar("Network", bound=nn.Module)
+Call = Callable[..., Tensor]  # Takes a method of a network, the network, and the arguments.
 WIDE = 64  # With fewer channels, Winograd's transforms cost more than they save.
 
 
-class FoldedUpsample(nn.Module):
-    """Nearest 2x upsampling and a 3x3 convolution as one 4x4 transposed convolution: 4/9 of the
-    arithmetic.
-    """
-
-    def __init__(self, upsample: Upsample) -> None:
-        super().__init__()
-        # Along each axis the taps (a, b, c) become (c, b + c, a + b, a).
-        kernel = F.pad(upsample.conv.weight.float().transpose(0, 1).flip(2, 3), (1, 1, 1, 1))
-        kernel = kernel[:, :, 1:] + kernel[:, :, :-1]
-        self.weight = nn.Parameter(kernel[..., 1:] + kernel[..., :-1])
-        self.bias = upsample.conv.bias
-
-    def forward(self, x: Tensor, tile: Tile) -> Tensor:
-        return F.conv_transpose2d(
-            wrap(x, tile), self.weight, self.bias, 2, [1 + 2 * on for on in wraps(tile)]
-        )
-
-
-class ProductConv(nn.Module):
-    def __init__(self, conv: Conv) -> None:
-        super().__init__()
-        self.weight = conv.weight
-        self.bias = conv.bias
-        self.stride = conv.stride[0]
-
-    def forward(self, x: Tensor, tile: Tile) -> Tensor:
-        assert self.bias is not None
-        return convolve(x, self.weight, self.bias, self.stride, tile)
-
-
-class Pointwise(nn.Module):
-    """With channels last, a 1x1 convolution is a plain matrix product, which needs no repacked
-    weights.
-    """
-
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self.weight = conv.weight
-        self.bias = conv.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(
-            0, 3, 1, 2
-        )
-
-
 @dataclass(frozen=True)
-class Placement:
-    device: torch.device
-    dtype: torch.dtype
+class Variant:
+    """It stands in for some layers, or for the call of the whole network."""
 
-    @property
-    def is_plain(self) -> bool:
-        """Published weights are then used where they lie, mapped from their file."""
-        return self.device.type == "cpu" and self.dtype == torch.float32
+    name: str
+    suits: Callable[[Placement], bool] = lambda place: True
+    replace: Callable[[nn.Module], nn.Module] = lambda layer: layer
+    wrap: Callable[[Call, Placement], Call] = lambda call, place: call
+    takes_memory: bool = False
 
-    def __call__(self, network: nn.Module, name: str, weight: Tensor, copy: bool = False) -> Tensor:
-        kept = name.startswith(getattr(network, "ALWAYS_FP32", ()))
-        layout = (
-            memory_layout(self.device)
-            if weight.ndim == 4 and not self.is_plain
-            else torch.preserve_format
-        )
-        return weight.to(self.device).to(
-            dtype=torch.float32 if kept else self.dtype, memory_format=layout, copy=copy
-        )
+
+def _without_dead_weights(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, TransformerBlock):
+        del layer.norm2, layer.attn2.to_q, layer.attn2.to_k
+    return layer
+
+
+def _by_products(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, Conv) and min(layer.in_channels, layer.out_channels) >= WIDE:
+        return ProductConv(layer)
+    return layer
+
+
+def _folded(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, Upsample) and isinstance(layer.conv, Conv):
+        return FoldedUpsample(layer)
+    return layer
+
+
+def _pointwise(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
+        return Pointwise(layer)
+    return layer
+
+
+def _fast_norm(layer: nn.Module) -> nn.Module:
+    return FastGroupNorm(layer) if isinstance(layer, nn.GroupNorm) else layer
+
+
+def _has_graphs(place: Placement) -> bool:
+    return place.device.type == "cuda" and not torch.version.hip
+
+
+def _graphed(call: Call, place: Placement) -> Call:
+    return Graphs(call, place.device)
+
+
+# In the order in which they are applied. A layer goes to the first that takes it.
+LAYER_VARIANTS = (
+    Variant("no dead weights", replace=_without_dead_weights),
+    Variant("winograd", lambda place: place.is_plain, _by_products),
+    Variant("folded upsampling", replace=_folded),
+    Variant("pointwise", lambda place: place.device.type != "mps", _pointwise),
+    Variant("group norm", replace=_fast_norm),
+)
+VARIANTS = (*LAYER_VARIANTS, Variant("graphs", _has_graphs, wrap=_graphed, takes_memory=True))
 
 
 @torch.no_grad()
-def tune(network: Network, place: Placement) -> Network:
-    def by_products(conv: nn.Conv2d) -> bool:
-        return place.is_plain and min(conv.in_channels, conv.out_channels) >= WIDE
-
-    for path, module in list(network.named_modules()):
-        if isinstance(module, TransformerBlock):
-            del module.norm2, module.attn2.to_q, module.attn2.to_k
-        for name, child in module.named_children():
-            if isinstance(child, Upsample) and not by_products(child.conv):
-                setattr(module, name, FoldedUpsample(child))
-            elif isinstance(child, Conv) and by_products(child):
-                setattr(module, name, ProductConv(child))
-            elif (
-                isinstance(child, nn.Conv2d)
-                and child.kernel_size == (1, 1)
-                and place.device.type != "mps"
-            ):
-                setattr(module, name, Pointwise(child))
-            elif isinstance(child, nn.GroupNorm):
-                setattr(module, name, TunedGroupNorm(child, f"{path}.{name}"))
-    network.load_state_dict(
-        {name: place(network, name, weight) for name, weight in network.state_dict().items()},
-        assign=True,
-    )
+def tune(network: Network, place: Placement, variants: Sequence[Variant] = VARIANTS) -> Network:
+    """Replace the network's layers, and put its weights in place for inference."""
+    for variant in (each for each in variants if each.suits(place)):
+        for module in list(network.modules()):
+            for name, layer in list(module.named_children()):
+                setattr(module, name, variant.replace(layer))
+    weights = network.state_dict()
+    placed = {name: place.convert(network, name, weight) for name, weight in weights.items()}
+    network.load_state_dict(placed, assign=True)
     return network.requires_grad_(False).eval()
+
+
+def caller(place: Placement, variants: Sequence[Variant]) -> Call:
+    call: Call = _plain_call
+    for variant in (each for each in variants if each.suits(place)):
+        call = variant.wrap(call, place)
+    return call
+
+
+def _plain_call(method: Call, *arguments: object) -> Tensor:
+    return method(*arguments)

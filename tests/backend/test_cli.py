@@ -134,7 +134,7 @@ def test_any_other_failure_is_one_line_and_status_1(cli, monkeypatch, error, phr
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("stablematerials.pipeline.Pipeline.decode", fail)
+    monkeypatch.setattr("stablematerials.runtime.runner.Runner.decode", fail)
     result = cli("generate", "sand", "--sample-size", 64)
     assert (
         result.returncode == 1

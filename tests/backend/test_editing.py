@@ -7,11 +7,12 @@ from material_helpers import CHANNELS, maps_of, record_of, rmse, save, waves
 from PIL import Image
 from safetensors.torch import load_file
 from stablematerials import Pipeline
+from stablematerials.diffusion import detail
 from stablematerials.files.masks import read_mask
+from stablematerials.imaging.enlarging import Enlargement
 from stablematerials.imaging.masks import feathered
 from stablematerials.imaging.tiling import seam_ratio
-from stablematerials.operations import refinement
-from stablematerials.operations.refinement import Refinement
+from stablematerials.runtime.runner import Runner
 
 
 @pytest.fixture(scope="module")
@@ -84,15 +85,17 @@ def test_repaint_changes_only_what_is_under_the_mask_and_still_tiles(starter, or
 
 
 def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_path, monkeypatch):
-    monkeypatch.setattr(starter, "vae_config", replace(starter.vae_config, sample_size=64))
+    monkeypatch.setattr(
+        starter.runner, "vae_config", replace(starter.runner.vae_config, sample_size=64)
+    )
     (base,) = starter.generate("sand", size=(256, 64), seed=1)
     (painted := Image.new("L", (256, 64))).paste(255, (80, 20, 110, 40))
     painted.save(tmp_path / "spot.png")
-    finished, detail, run = [], refinement._detail, Refinement.run
+    finished, take, run = [], detail._detail, Enlargement.run
     monkeypatch.setattr(
-        refinement,
+        detail,
         "_detail",
-        lambda patch, **options: finished.append(1) or detail(patch, **options),
+        lambda patch, **options: finished.append(1) or take(patch, **options),
     )
 
     def repaint():
@@ -103,7 +106,7 @@ def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_pa
 
     sparing, few = repaint()
     monkeypatch.setattr(
-        Refinement, "run", lambda self, base, size, meter, mask: run(self, base, size, meter)
+        Enlargement, "run", lambda self, base, seed, meter, mask: run(self, base, seed, meter)
     )
     whole, many = repaint()
     assert few < many and (sparing - whole).abs().max() < 1.5 / 255
@@ -121,9 +124,9 @@ def test_repainting_holds_the_latent_outside_the_mask(pipeline, mask, sampler):
 def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(
     pipeline, copy, mask, monkeypatch
 ):
-    encoded, encode = [], Pipeline.encode
+    encoded, encode = [], Runner.encode
     monkeypatch.setattr(
-        Pipeline, "encode", lambda *arguments: encoded.append(1) or encode(*arguments)
+        Runner, "encode", lambda *arguments: encoded.append(1) or encode(*arguments)
     )
     (base,) = pipeline.generate("sand", sample_size=64)
     pipeline.vary(base.folder)

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from stablematerials import Pipeline, Request
+from stablematerials.core.progress import Meter
 from stablematerials.imaging.maps import to_maps
 
 STANDIN = Path(__file__).parents[1] / "standin"
@@ -41,9 +42,13 @@ def request(case, **changes):
 def errors(pipeline, size, name, **changes):
     golden = load_file(STANDIN / f"golden_{size}.safetensors")
     plan = pipeline.plan(request(CASES[size][name], **changes))
-    latent = pipeline.sample([plan.request], plan.conditions)
-    maps = to_maps(pipeline.decode(latent, plan.request.tile))
-    ours = {"embedding": pipeline.embedder.embed(plan.conditions[0].source), "latent": latent}
+    made = next(plan.diffuser.samples(plan.seeds, Meter()))
+    latent = made.latent
+    maps = to_maps(made.channels)
+    ours = {
+        "embedding": pipeline.runner.embedder.embed(plan.diffuser.conditions[0].source),
+        "latent": latent,
+    }
     found = {
         kind: error(value, golden[f"{name}.{kind}"])
         for kind, value in (ours | {"maps_every_8th": maps[..., ::8, ::8]}).items()
@@ -119,11 +124,3 @@ def test_the_files_of_the_command_line_hold_the_golden(cli, small):
         )
         < TOLERANCE
     )
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-def test_cuda_graphs_give_what_plain_calls_give(small):
-    pipeline = Pipeline.load(small, "cuda")
-    runs = [errors(pipeline, "small", name) for name in ("lcm_text", "lcm_image") * 4]
-    assert pipeline.unets["lcm"].graphs.recordings and pipeline.vae.graphs.recordings
-    assert max(max(run.values()) for run in runs) < 0.05

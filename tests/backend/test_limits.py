@@ -9,8 +9,9 @@ import pytest
 from image_helpers import png
 from material_helpers import save, waves
 from PIL import Image
+from stablematerials.core.checks import MAX_TEXT
 from stablematerials.core.image_limits import MAX_IMAGE_BYTES
-from stablematerials.core.request import MAX_COUNT, MAX_TEXT
+from stablematerials.core.request import MAX_COUNT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_DATA")
 

@@ -12,6 +12,7 @@ from stablematerials.core.faults import explain
 from stablematerials.networks.unet import UNet
 from stablematerials.runtime.loaded import LoadedNetwork
 from stablematerials.runtime.model import Model
+from stablematerials.runtime.runner import Runner
 
 CARD = torch.device("cpu", 0)  # Not equal to the host, though it computes there.
 REQUEST = {
@@ -28,14 +29,14 @@ class Card:
     """Each loaded network takes ten units, and each picture in the UNet takes one."""
 
     def __init__(self, monkeypatch, device=CARD):
-        self.pipeline = Pipeline(Model("starter"), device, [torch.float32])
+        self.pipeline = Pipeline(Runner(Model("starter"), device, [torch.float32]))
         self.size = 100
         self.batches = []
-        self.pipeline.batch_size = lambda pixels, conditions: 8
+        self.pipeline.runner.batch_size = lambda pixels: 8
         forward, load = UNet.forward, LoadedNetwork._load
 
         def limited_forward(unet, latent, *rest):
-            self.take(self.pipeline.unets["lcm"], len(latent))
+            self.take(self.pipeline.runner.unets["lcm"], len(latent))
             self.batches.append(len(latent))
             return forward(unet, latent, *rest)
 
@@ -49,9 +50,12 @@ class Card:
 
     def take(self, stage, units):
         def is_here(stage):
-            return stage.network is not None and stage.place.device == self.pipeline.device
+            return stage.is_loaded and stage.place.device == self.pipeline.runner.device
 
-        if is_here(stage) and 10 * sum(map(is_here, self.pipeline.room.stages)) + units > self.size:
+        if (
+            is_here(stage)
+            and 10 * sum(map(is_here, self.pipeline.runner.memory.networks)) + units > self.size
+        ):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB.")
 
     def generate(self, size, /, **options):

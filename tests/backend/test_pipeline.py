@@ -10,7 +10,7 @@ from stablematerials import BadInput, Cancelled, Failure, Pipeline, Request
 from stablematerials.core.library import MAPS
 from stablematerials.core.messages import STARTER_NOTE
 from stablematerials.diffusion.conditions import UNCONDITIONAL, weigh
-from stablematerials.diffusion.sampling import sample_lcm, seeded_noise
+from stablematerials.diffusion.sampling import Schedule, sample_lcm, seeded_noise
 from stablematerials.networks.unet import UNet
 
 
@@ -77,12 +77,8 @@ def test_count_gives_each_seed_as_when_alone(pipeline):
 
 def test_a_batch_as_on_a_gpu_gives_each_seed_as_when_alone(pipeline):
     plan = pipeline.plan(Request("sand", negative="stones", seed=3, count=3, sample_size=64))
-    alone = torch.cat(
-        [pipeline.sample([request], plan.conditions) for request in plan.request.each()]
-    )
-    assert (
-        pipeline.sample(plan.request.each(), plan.conditions) - alone
-    ).norm() / alone.norm() < 1e-4
+    alone = torch.cat([plan.diffuser.latents([seed]) for seed in plan.seeds])
+    assert (plan.diffuser.latents(plan.seeds) - alone).norm() / alone.norm() < 1e-4
 
 
 def test_a_seed_is_the_same_material_at_every_size(copy):
@@ -104,7 +100,7 @@ def test_a_seed_is_the_same_material_at_every_size(copy):
     ("size", "sampled"), [("2048x1024", (512, 256)), ("100x300", (192, 512)), (16, (512, 512))]
 )
 def test_the_sample_size_follows_the_shape(pipeline, size, sampled):
-    assert pipeline.plan(Request("sand", size=size)).request.sample_size == sampled
+    assert pipeline.plan(Request("sand", size=size)).diffuser.size == sampled
 
 
 def test_text_on_the_lcm_needs_neither_the_vision_tower_nor_the_ddim_unet(copy):
@@ -118,10 +114,10 @@ def test_sampling_json_overrides_the_defaults(copy):
     (copy.folder / "sampling.json").write_text('{"steps": 8, "guidance": 2}')
     plan = Pipeline.load(copy.folder).plan
     planned = [
-        plan(Request("a", **options)).request
+        plan(Request("a", **options)).diffuser
         for options in ({}, {"sampler": "ddim"}, {"steps": 16, "guidance": 5})
     ]
-    assert [(request.steps, request.guidance) for request in planned] == [(8, 2), (50, 2), (16, 5)]
+    assert [(each.steps, each.guidance) for each in planned] == [(8, 2), (50, 2), (16, 5)]
 
 
 def test_the_starter_is_the_default_and_says_so():
@@ -132,8 +128,8 @@ def test_the_starter_is_the_default_and_says_so():
 def test_weights_of_conditions():
     picture = Image.new("RGB", (2, 2), "red")
 
-    def weights(image=None, **options):
-        conditions = weigh(Request("a", **{"guidance": 10, **options}), image)
+    def weights(image=None, guidance=10, **options):
+        conditions = weigh(Request("a", **options), image, guidance)
         return [(condition.source, round(condition.weight, 6)) for condition in conditions]
 
     assert weights() == [("a", 1)]
@@ -155,20 +151,21 @@ def test_mixing_is_the_weighted_sum_of_separate_predictions(pipeline, standin):
         def one(source):
             inputs = (
                 torch.tensor([timestep]),
-                pipeline.embedder.embed(source),
+                pipeline.runner.embedder.embed(source),
                 torch.tensor([10.0]),
                 "none",
             )
-            return pipeline.unets["lcm"].run(UNet.forward, latent, *inputs)
+            return pipeline.runner.unets["lcm"].run(UNet.forward, latent, *inputs)
 
-        return 0.65 * one("a") + 0.65 * one(plan.image) - 0.3 * one("b")
+        return 0.65 * one("a") + 0.65 * one(plan.pictures["prompt.png"]) - 0.3 * one("b")
 
     expected = sample_lcm(
-        predict, pipeline.model.schedule, 4, seeded_noise([2], (18, 8, 8), pipeline.device)
+        predict,
+        Schedule.of(pipeline.runner.model),
+        4,
+        seeded_noise([2], (18, 8, 8), pipeline.runner.device),
     )
-    assert (
-        pipeline.sample([plan.request], plan.conditions) - expected
-    ).norm() / expected.norm() < 1e-4
+    assert (plan.diffuser.latents(plan.seeds) - expected).norm() / expected.norm() < 1e-4
 
 
 def test_progress_rises_and_cancelling_keeps_only_whole_materials(pipeline, home):
@@ -189,7 +186,7 @@ def test_a_full_disk_leaves_no_partial_folder(pipeline, home, monkeypatch):
     def full(tensors):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("stablematerials.files.writing.save", full)
+    monkeypatch.setattr("stablematerials.files.materials.save", full)
     with pytest.raises(Failure, match=r"No space left.*Free some space"):
         pipeline.generate("sand", sample_size=64)
     assert not list((home / "materials").iterdir())

@@ -4,12 +4,13 @@ import torch
 from material_helpers import CHANNELS, maps_of, rmse
 from PIL import Image
 from stablematerials import BadInput, Pipeline
-from stablematerials.diffusion.conditions import Embedder
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime import devices
-from stablematerials.runtime.loaded import is_sound
-from stablematerials.runtime.variants import Placement, tune
+from stablematerials.runtime.embedder import Embedder
+from stablematerials.runtime.placement import Placement
+from stablematerials.runtime.precision import is_sound
+from stablematerials.runtime.variants import tune
 
 CPU, FP16, BF16, FP32 = torch.device("cpu"), torch.float16, torch.bfloat16, torch.float32
 
@@ -27,7 +28,9 @@ def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision
         maps_of(each.generate("cobblestone", seed=1, sample_size=128)[0].folder)
         for each in pipelines
     )
-    assert pipelines[0].vae.precision == pipelines[0].unets["lcm"].precision == precision
+    assert (
+        pipelines[0].runner.vae.precision == pipelines[0].runner.unets["lcm"].precision == precision
+    )
     assert len(half[:, CHANNELS["height"]].unique()) > 3000
     assert 0 < max(rmse(half, full).values()) < 0.01
 
@@ -38,7 +41,9 @@ def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision
 def test_only_the_stage_that_overflows_reruns_wider(copy, part, tensor):
     copy.change(part, lambda tensors: tensors[tensor].mul_(2e5))
     half, pipeline = height(copy.folder, "fp16")
-    precisions = {stage.part: stage.precision for stage in (pipeline.vae, pipeline.unets["lcm"])}
+    precisions = {
+        stage.part: stage.precision for stage in (pipeline.runner.vae, pipeline.runner.unets["lcm"])
+    }
     assert precisions.pop(part) in ("bf16", "fp32")
     assert list(precisions.values()) == ["fp16"]
     assert np.abs(half / 65535 - height(copy.folder, "fp32")[0] / 65535).mean() < 0.02
@@ -53,8 +58,8 @@ def test_constant_output_reruns_wider(copy):
 
     copy.change("vae", underflow)
     pipeline = Pipeline.load(copy.folder, "cpu", "fp16")
-    assert pipeline.decode(torch.randn(1, 18, 8, 8) * 1000, "xy").std((2, 3)).min() > 0.01
-    assert pipeline.vae.precision != "fp16"
+    assert pipeline.runner.decode(torch.randn(1, 18, 8, 8) * 1000, "xy").std((2, 3)).min() > 0.01
+    assert pipeline.runner.vae.precision != "fp16"
 
 
 @pytest.mark.parametrize("value", [0, float("nan")])
@@ -99,8 +104,10 @@ def test_the_networks_never_read_values_or_leave_their_device(pipeline):
     The meta device has no values, and refuses to mix with tensors on the CPU.
     """
     meta = torch.device("meta")
-    unet = tune(pipeline.model.load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
-    vae = tune(pipeline.model.load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16))
+    unet = tune(pipeline.runner.model.load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
+    vae = tune(
+        pipeline.runner.model.load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16)
+    )
     latent, one, prompt = (
         torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)]
     )
@@ -111,9 +118,9 @@ def test_the_networks_never_read_values_or_leave_their_device(pipeline):
 
 @pytest.mark.parametrize("dtype", [FP16, BF16])
 def test_clip_in_half_precision_as_on_a_gpu(pipeline, standin, dtype):
-    half = Embedder(pipeline.model, CPU, [dtype])
+    half = Embedder(pipeline.runner.model, CPU, [dtype])
     for source in ("old oak planks", Image.open(standin / "prompt.png")):
-        full = pipeline.embedder.embed(source)
+        full = pipeline.runner.embedder.embed(source)
         assert 0 < (half.embed(source) - full).norm() / full.norm() < 0.02
 
 

@@ -14,7 +14,6 @@ from stablematerials import Request
 from stablematerials.core.names import slug
 from stablematerials.core.request import MAX_SEED
 from stablematerials.files.exporting import export
-from stablematerials.operations import planning
 from stablematerials.runtime.prompts import unread
 
 PIECES = [
@@ -133,13 +132,13 @@ def test_a_source_whose_name_is_not_unicode(pipeline, tmp_path):
     ],
 )
 def test_what_is_not_read_is_given_as_it_was_typed(pipeline, fits, rest):
-    assert unread(pipeline.embedder.tokenizer, fits + rest) == rest
+    assert unread(pipeline.runner.embedder.tokenizer, fits + rest) == rest
 
 
 def test_the_user_is_told_which_prompt_was_cut_and_where(pipeline, cli):
     long = "red " * 75 + "Blue\ntiles"
     place = "is too long for the model, which did not read from character 301 on: 'Blue tiles'."
-    assert planning.notes(pipeline, pipeline.plan(Request("sand", negative=long))) == (
+    assert tuple(pipeline.plan(Request("sand", negative=long)).notes) == (
         f"The negative prompt {place}",
     )
     assert (
@@ -150,5 +149,5 @@ def test_the_user_is_told_which_prompt_was_cut_and_where(pipeline, cli):
 
 @pytest.mark.parametrize("token", ["<end_of_text>", "&lt;END_OF_TEXT&gt;"])
 def test_a_control_token_is_read_as_text(pipeline, token):
-    embed = pipeline.embedder.embed
+    embed = pipeline.runner.embedder.embed
     assert not embed(f"wall {token} red").equal(embed(f"wall {token} blue"))

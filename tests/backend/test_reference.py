@@ -17,7 +17,8 @@ from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.clip import TextConfig, TextTower, VisionConfig, VisionTower
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime.model import STARTER, Model
-from stablematerials.runtime.variants import Placement, tune
+from stablematerials.runtime.placement import Placement
+from stablematerials.runtime.variants import tune
 from stablematerials.runtime.weights import assign
 from transformers import (
     CLIPImageProcessor,
@@ -93,7 +94,7 @@ def test_autoencoder(folder):
     "text", ["Old wooden parquet floor.", "苔むした石垣 🧱", "very " * 100 + "long"]
 )
 def test_text_tower(folder, text):
-    embedder = Pipeline.load(folder, "cpu").embedder
+    embedder = Pipeline.load(folder, "cpu").runner.embedder
     theirs = CLIPTextModelWithProjection.from_pretrained(folder / "text_encoder").float()
     close(embedder.embed(text), theirs(embedder.tokenizer(text)).text_embeds)
 
@@ -107,7 +108,9 @@ def test_vision_tower_and_its_preprocessing(folder, size):
         image, return_tensors="pt"
     ).pixel_values
     theirs = CLIPVisionModelWithProjection.from_pretrained(folder / "vision_encoder").float()
-    close(Pipeline.load(folder, "cpu").embedder.embed(image), theirs(pixels).image_embeds, 2e-3)
+    close(
+        Pipeline.load(folder, "cpu").runner.embedder.embed(image), theirs(pixels).image_embeds, 2e-3
+    )
 
 
 SCHEDULES = [

@@ -5,6 +5,7 @@ does.
 import json
 import random
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,15 +13,14 @@ import torch
 from material_helpers import maps_of, rmse
 from PIL import Image
 from stablematerials import BadInput, Cancelled, Pipeline, Request
+from stablematerials.diffusion import detail as diffused
+from stablematerials.imaging import enlarging, patches
 from stablematerials.imaging import lazy as fields
-from stablematerials.imaging import patches
 from stablematerials.imaging.lazy import LazyImage, resize
 from stablematerials.imaging.maps import lean_and_rise
 from stablematerials.imaging.patches import Patches
 from stablematerials.imaging.tiling import seam_ratio
-from stablematerials.operations import refinement
 from stablematerials.runtime.model import STARTER
-from stablematerials.runtime.norm import SharedNorms
 
 OWN = 128  # The models' own size here, so that 384 px already takes three patches each way.
 
@@ -64,8 +64,8 @@ def test_reduced_it_is_the_base_and_yet_it_is_no_mere_enlargement(model, size, r
 
 
 def test_without_anchoring_it_would_drift(model, monkeypatch):
-    monkeypatch.setattr(refinement, "anchor", lambda detailed, *_: detailed)
-    monkeypatch.setattr(refinement, "_detail", lambda patch, **_: patch)
+    monkeypatch.setattr(enlarging, "anchor", lambda detailed, *_: detailed)
+    monkeypatch.setattr(diffused, "_detail", lambda patch, **_: patch)
     assert drift(make(model, 256), make(model)) > 0.05
 
 
@@ -88,10 +88,10 @@ def test_margins_that_do_not_wrap_would_leave_a_seam(model, monkeypatch):
 def test_there_is_no_patch_grid(model, monkeypatch):
     plan = model.plan(Request("gravel"))
     latent = torch.randn(1, 18, 48, 48, generator=torch.manual_seed(0))
-    whole = model.decode(latent, "xy")[:, :8]
+    whole = model.runner.decode(latent, "xy")[:, :8]
 
     def error_where_patches_meet_over_error_elsewhere():
-        job = refinement.Refinement(model, plan.request, plan.conditions)
+        job = diffused.DiffusedDetail(plan.diffuser)
         error = job.decode(latent, lambda patch: patch, ignore) - whole
         steps = torch.stack(
             [(error - error.roll(1, axis)).abs().mean((0, 1, 5 - axis)) for axis in (2, 3)]
@@ -111,9 +111,7 @@ def test_the_same_content_has_the_same_colour_in_any_patch(model, monkeypatch):
     latent[..., 24:, 24:] = latent[..., 8:16, 8:16]
 
     def shift():
-        job = refinement.Refinement(
-            model, (plan := model.plan(Request("gravel", seed=1))).request, plan.conditions
-        )
+        job = diffused.DiffusedDetail(model.plan(Request("gravel")).diffuser)
         decoded = job.decode(latent, lambda patch: patch, ignore).float()
         return (
             (decoded[..., 88:104, 88:104] - decoded[..., 216:232, 216:232])
@@ -124,14 +122,14 @@ def test_the_same_content_has_the_same_colour_in_any_patch(model, monkeypatch):
 
     shared = shift()
     monkeypatch.setattr(
-        SharedNorms, "__call__", lambda self, network, *arguments: self.method(network, *arguments)
+        diffused, "with_norms", lambda network, patch, method, _: method(network, patch, "none")
     )
     assert shared < 0.6 * shift()
 
 
 def test_new_height_detail_agrees_with_new_normal_detail():
     patch = resize(torch.randn(1, 8, 64, 64, generator=torch.manual_seed(0)) * 0.1, (96, 96), "xy")
-    detail = refinement._detail(patch, growth=4, relief=0.1)
+    detail = diffused._detail(patch, growth=4, relief=0.1)
     large = resize(detail, (384, 384), "none")
     lean, rise = lean_and_rise(large)
     assert torch.cosine_similarity(lean, -rise).min() > 0.5
@@ -170,13 +168,15 @@ def test_a_refiner_is_used_where_the_model_has_one(
     if refiner:
         shutil.copytree(copy.folder / "unet_lcm", copy.folder / "refiner_lcm")
     pipeline, seen, said = Pipeline.load(copy.folder), {}, {}
-    (base,), stage = pipeline.generate("sand", sample_size=128), pipeline.refiner(sampler)
+    (base,) = pipeline.generate("sand", sample_size=128)
+    runner = pipeline.runner
 
-    def spy(method, latent, timestep, *_):
-        seen[int(timestep)] = stage.part
+    def spy(part, method, latent, timestep, *_):
+        seen[int(timestep)] = part
         return latent
 
-    monkeypatch.setattr(stage, "run", spy)
+    for unet in (*runner.unets.values(), *runner.refiners.values()):
+        monkeypatch.setattr(unet, "run", partial(spy, unet.part))
     pipeline.refine(
         base.folder, size=512, sampler=sampler, steps=4, guidance=1, progress=said.__setitem__
     )

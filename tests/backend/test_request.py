@@ -99,7 +99,7 @@ def test_a_request_is_refused_in_one_line_or_survives_json():
                 Request.from_json(json.loads(json.dumps(request.to_json(), allow_nan=False)))
                 == request
             )
-            assert len({each.seed for each in request.each()}) == request.count
+            assert len(set(request.seeds())) == request.count
     assert 500 < accepted < 5000
 
 
@@ -118,7 +118,7 @@ def test_the_forms_of_a_size(size):
 
 
 def test_the_last_seed_of_a_count_stays_within_the_limit():
-    assert Request("a", seed=MAX_SEED - 1, count=2).each()[-1].seed == MAX_SEED
+    assert Request("a", seed=MAX_SEED - 1, count=2).seeds()[-1] == MAX_SEED
     with pytest.raises(BadInput, match="seed"):
         Request("a", seed=MAX_SEED, count=2)
 

@@ -9,6 +9,7 @@ from stablematerials.imaging.lazy import resize
 from stablematerials.imaging.maps import USED
 from stablematerials.imaging.tiling import seam_ratio, wrap
 from stablematerials.networks.unet import UNet
+from stablematerials.operations.generate import sample
 
 AXES = {"y": 2, "x": 3}
 TILES = ["xy", "x", "y", "none"]
@@ -31,21 +32,21 @@ def seeded():
 @pytest.mark.parametrize("tile", TILES)
 def test_the_decoder_rolls(pipeline, tile):
     assert_rolls_only_where_it_tiles(
-        lambda z: pipeline.decode(z, tile), torch.randn(1, 18, 8, 16), tile, 3, 8
+        lambda z: pipeline.runner.decode(z, tile), torch.randn(1, 18, 8, 16), tile, 3, 8
     )
 
 
 @pytest.mark.parametrize("tile", TILES)
 def test_the_encoder_rolls(pipeline, tile):
     assert_rolls_only_where_it_tiles(
-        lambda x: pipeline.encode(x, tile), torch.randn(1, 9, 64, 96), tile, 24, 1 / 8
+        lambda x: pipeline.runner.encode(x, tile), torch.randn(1, 9, 64, 96), tile, 24, 1 / 8
     )
 
 
 @pytest.mark.parametrize("tile", TILES)
 def test_a_unet_step_rolls(pipeline, tile):
     rest = torch.tensor([499]), torch.randn(1, 48), torch.tensor([10.0]), tile
-    step = pipeline.unets["lcm"].run
+    step = pipeline.runner.unets["lcm"].run
     assert_rolls_only_where_it_tiles(
         lambda z: step(UNet.forward, z, *rest), torch.randn(1, 18, 16, 24), tile, 8, 1
     )
@@ -90,16 +91,8 @@ def test_starter_materials_have_no_seam():
     prompts = ["red brick wall", "gravel", "tree bark", "green grass"]
 
     def materials(tile):
-        plans = [
-            starter.plan(Request(prompt, seed=seed, tile=tile))
-            for seed, prompt in enumerate(prompts)
-        ]
-        return torch.cat(
-            [
-                starter.decode(starter.sample([plan.request], plan.conditions), tile)
-                for plan in plans
-            ]
-        )[:, USED]
+        requests = [Request(prompt, seed=seed, tile=tile) for seed, prompt in enumerate(prompts)]
+        return torch.cat([sample(starter.runner, each).channels for each in requests])[:, USED]
 
     assert seam_ratio(materials("xy")) <= 1.25
     assert seam_ratio(materials("none")) > 1.5

@@ -1,5 +1,6 @@
 """Each speed-up against the plain operation that it stands for."""
 
+import os
 import random
 import subprocess
 import sys
@@ -8,15 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from stablematerials.diffusion.detail import _detail
+from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.layers import Conv
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.operations.refinement import _detail
 from stablematerials.runtime import convolutions
+from stablematerials.runtime.fast_layers import ProductConv
+from stablematerials.runtime.loaded import LoadedNetwork
 from stablematerials.runtime.model import Model
-from stablematerials.runtime.norm import TunedGroupNorm
-from stablematerials.runtime.variants import Placement, ProductConv, tune
+from stablematerials.runtime.norm import FastGroupNorm
+from stablematerials.runtime.placement import Placement
+from stablematerials.runtime.variants import Variant, tune
 
 CPU = torch.device("cpu")
+SET_BY_LIBRARIES = ("THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM")
 
 
 def plain(x, weight, bias, stride, tile):
@@ -64,7 +70,7 @@ def test_large_group_norm(monkeypatch, dtype, on_cpu):
     exact = norm.double()(x.double())
     monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)
     monkeypatch.delattr(F, "group_norm")
-    result = TunedGroupNorm(norm.to(dtype), "norm")(x)
+    result = FastGroupNorm(norm.to(dtype))(x)
     assert result.dtype == dtype and (result - exact).norm() / exact.norm() < max(
         1e-5, torch.finfo(dtype).eps
     )
@@ -98,3 +104,40 @@ print(*sys.modules)
         "torch._dynamo",
         "sympy",
     } & set(modules)
+
+
+def test_the_callers_environment_and_modules_stay_as_they_were():
+    script = """
+import os, sys, torch
+before = dict(os.environ)
+import stablematerials
+pipeline = stablematerials.Pipeline.load()
+pipeline.runner.embedder.embed("oak")
+assert dict(os.environ) == before
+ours = {name: module for name, module in sys.modules.items() if name.startswith("stablematerials")}
+assert all(module.__name__ == name for name, module in ours.items())
+assert not [name for name in sys.modules if "open_clip" in name]
+# torch aligns to a page only where it asks for huge ones.
+tensors = [torch.empty(2**20) for _ in range(4)]
+assert sys.platform != "linux" or not any(each.data_ptr() % 4096 for each in tensors)
+"""
+    plain = {name: value for name, value in os.environ.items() if name not in SET_BY_LIBRARIES}
+    subprocess.run([sys.executable, "-c", script], check=True, env=plain)
+
+
+def test_variants_apply_in_their_order_and_only_where_they_suit(small):
+    def noting(name):
+        return lambda call, place: lambda *arguments: called.append(name) or call(*arguments)
+
+    called = []
+    variants = [
+        Variant("inner", wrap=noting("inner")),
+        Variant("unsuited", lambda place: False, wrap=noting("unsuited")),
+        Variant("outer", wrap=noting("outer")),
+    ]
+    loading = Model(small), "vae", Autoencoder, AutoencoderConfig, CPU, [torch.float32]
+    latent = torch.randn(1, 18, 8, 8)
+    plain = LoadedNetwork(*loading, variants=variants).run(Autoencoder.decode, latent, "xy")
+    assert called == ["outer", "inner"]
+    fast = LoadedNetwork(*loading).run(Autoencoder.decode, latent, "xy")
+    assert 0 < (fast - plain).norm() / plain.norm() < 1e-4

@@ -8,12 +8,14 @@ import torch
 from safetensors.torch import load_file
 from stablematerials.core.errors import BadInput
 from stablematerials.core.request import Tile
-from stablematerials.diffusion.conditions import UNCONDITIONAL, Embedder
+from stablematerials.diffusion.conditions import UNCONDITIONAL
 from stablematerials.imaging.lazy import fitted, resize
 from stablematerials.imaging.maps import BASECOLOR
 from stablematerials.imaging.pixels import to_image
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
+from stablematerials.runtime.embedder import Embedder
 from stablematerials.runtime.loaded import LoadedNetwork
+from stablematerials.runtime.precision import is_finite
 from stablematerials.runtime.weights import assign
 from torch import Tensor
 
@@ -89,7 +91,7 @@ class Encoding:
     def _latent(self, view: Tensor, tile: Tile) -> Tensor:
         if view.shape[1] > 3:
             return self.vae.run(
-                Autoencoder.encode, with_ninth(view, self.run.ninth), tile, patch=True
+                Autoencoder.encode, with_ninth(view, self.run.ninth), tile, check=is_finite
             )
         scale = self.model.config("vae", AutoencoderConfig).scaling_factor
         return self._texture_encoder(view.to(self.device), tile)[0] * scale

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from stablematerials.core.checks import MAX_ASPECT
 from stablematerials.core.errors import BadInput
-from stablematerials.core.request import MAX_ASPECT
 from stablematerials.files.pictures import read_image
 from stablematerials.files.sources import SUFFIXES, Source, find_maps, read_source
 from stablematerials.imaging.lazy import LazyImage

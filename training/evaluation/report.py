@@ -13,14 +13,15 @@ import torch
 from PIL import Image
 from stablematerials.core.errors import BadInput, Failure
 from stablematerials.core.request import Request
-from stablematerials.diffusion.conditions import Embedder
 from stablematerials.files.contact import contact_sheet
 from stablematerials.files.writing import check_writable, write_folder
 from stablematerials.imaging.maps import STACK, USED
 from stablematerials.imaging.pixels import to_image
 from stablematerials.imaging.tiling import seam_ratio
 from stablematerials.networks.clip import TextConfig
+from stablematerials.operations import generate
 from stablematerials.pipeline import Pipeline
+from stablematerials.runtime.embedder import Embedder
 from stablematerials.runtime.model import Model
 from torch import Tensor
 from tqdm import tqdm
@@ -64,7 +65,11 @@ def picture(channels: Tensor) -> Image.Image:
 class Evaluation:
     def __init__(self, pipeline: Pipeline, clip: str) -> None:
         self.pipeline = pipeline
-        self.report: dict[str, Any] = {"model": pipeline.model.name, "summary": {}, "left_out": {}}
+        self.report: dict[str, Any] = {
+            "model": pipeline.runner.model.name,
+            "summary": {},
+            "left_out": {},
+        }
         self.sheets: dict[str, Image.Image] = {}
         self.clip = self._pretrained_clip(clip)
 
@@ -93,7 +98,9 @@ class Evaluation:
         if not trained_on:
             self.report["left_out"]["nearest neighbours"] = "No --run was given."
             return
-        self.report["neighbours_by"] = (embedder := self.clip or self.pipeline.embedder).model.name
+        self.report["neighbours_by"] = (
+            embedder := self.clip or self.pipeline.runner.embedder
+        ).model.name
         cells: list[tuple[Image.Image, str]] = []
         for row, render, (number, cosine) in zip(
             rows, renders, nearest(embedder, made, trained_on), strict=True
@@ -113,7 +120,7 @@ class Evaluation:
         for sample in tqdm(held_out, "Reconstructing", leave=False, disable=None):
             real = from_bytes(sample.tensors["tile"])[None]
             made = (
-                self.pipeline.decode(self.pipeline.encode(real, "xy"), "xy")
+                self.pipeline.runner.decode(self.pipeline.runner.encode(real, "xy"), "xy")
                 .cpu()[:, USED]
                 .clamp(-1, 1)
             )
@@ -121,7 +128,7 @@ class Evaluation:
             if perceptual:
                 rows[-1]["lpips"] = float(
                     perceptual(
-                        *(with_ninth(each).to(self.pipeline.device) for each in (made, real))
+                        *(with_ninth(each).to(self.pipeline.runner.device) for each in (made, real))
                     )
                 )
             if len(rows) <= SHOWN_MATERIALS:
@@ -135,16 +142,15 @@ class Evaluation:
         self.sheets["reconstructions.jpg"] = contact_sheet(cells)
 
     def _make(self, seed: int, prompt: str) -> Tensor:
-        sampler: Any = "lcm" if self.pipeline.model.has("unet_lcm") else "ddim"
-        plan = self.pipeline.plan(Request(prompt, seed=seed, sampler=sampler))
-        latent = self.pipeline.sample([plan.request], plan.conditions)
-        return self.pipeline.decode(latent, "xy").cpu()[:, USED].clamp(-1, 1)
+        sampler: Any = "lcm" if self.pipeline.runner.model.has("unet_lcm") else "ddim"
+        made = generate.sample(self.pipeline.runner, Request(prompt, seed=seed, sampler=sampler))
+        return made.channels.cpu()[:, USED].clamp(-1, 1)
 
     def _pretrained_clip(self, name: str) -> Embedder | None:
         try:
             model = Model(name)
             if model.config("text_encoder", TextConfig).projection_dim >= SMALLEST_CLIP:
-                return Embedder(model, self.pipeline.device, [torch.float32])
+                return Embedder(model, self.pipeline.runner.device, [torch.float32])
             reason = f"The towers of {model.name} are not a pretrained CLIP."
         except BadInput as error:
             reason = f"They need the pretrained CLIP of a model. {error.problem}"
@@ -153,7 +159,7 @@ class Evaluation:
 
     def _perceptual(self) -> Perceptual | None:
         try:
-            return Perceptual().to(self.pipeline.device)
+            return Perceptual().to(self.pipeline.runner.device)
         except Failure as error:
             self.report["left_out"]["LPIPS"] = error.problem
             return None
@@ -170,7 +176,7 @@ def evaluate(
     """The report, and the new folder that holds it and its sheets."""
     check_writable(out.parent)
     evaluation = Evaluation(pipeline, clip)
-    side = pipeline.vae_config.sample_size
+    side = pipeline.runner.vae_config.sample_size
     if materials:
         with TemporaryDirectory(prefix=".partial-", dir=out.parent) as temporary:
             store = Store(Path(temporary))

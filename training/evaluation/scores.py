@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from stablematerials.diffusion.conditions import Embedder
 from stablematerials.imaging.lazy import resize
 from stablematerials.imaging.maps import STACK, to_maps
 from stablematerials.imaging.pixels import to_image
+from stablematerials.runtime.embedder import Embedder
 from torch import Tensor
 
 from ..data.augment import from_bytes

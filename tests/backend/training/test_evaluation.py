@@ -44,7 +44,7 @@ def test_clip_figures_from_known_vectors():
 def test_a_training_sample_is_its_own_nearest_neighbour(smoke):
     store = Run.read(smoke).materials
     copies = [from_bytes(store[number].tensors["tile"])[None] for number in (2, 0, 1)]
-    found = nearest(Pipeline.load("starter", "cpu").embedder, copies, store)
+    found = nearest(Pipeline.load("starter", "cpu").runner.embedder, copies, store)
     assert found == [(number, pytest.approx(1, abs=1e-5)) for number in (2, 0, 1)]
 
 

@@ -14,6 +14,7 @@ from material_helpers import CHANNELS, maps_of, record_of
 from safetensors.torch import load_file
 from stablematerials import Pipeline
 from stablematerials.core.disk import locked
+from stablematerials.diffusion.sampling import Schedule
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime.model import STARTER, Model
@@ -108,7 +109,7 @@ def test_diffusers_loads_the_export_and_computes_the_same(smoke):
     ours = model.load("vae", Autoencoder, AutoencoderConfig).decode(latent, "none")
     assert torch.allclose(ours, vae.decode(latent / vae.config.scaling_factor).sample, atol=1e-3)
     scheduler = DDIMScheduler.from_pretrained(model.folder / "scheduler")
-    assert scheduler.alphas_cumprod.tolist() == pytest.approx(model.schedule.signal, rel=1e-4)
+    assert scheduler.alphas_cumprod.tolist() == pytest.approx(Schedule.of(model).signal, rel=1e-4)
     assert not scheduler.config.clip_sample
 
 
@@ -286,7 +287,7 @@ def test_latents_are_those_that_the_backend_would_encode_and_follow_a_new_encode
     ]
     assert cli("train", run, *options, "--stage", "diffusion").returncode == 0
     (sample,), (encoded,) = Run.read(run).materials, latent_store(Run.read(run), "materials")
-    expected = Pipeline.load(small, "cpu", "fp32").encode(
+    expected = Pipeline.load(small, "cpu", "fp32").runner.encode(
         from_bytes(sample.tensors["tile"])[None], "xy"
     )
     assert (encoded.tensors["latent"] - expected).norm() < 2e-3 * expected.norm()

@@ -86,7 +86,7 @@ def test_the_preset_runs_and_its_towers_learn(sets, tmp_path, cli, monkeypatch):
     assert result.returncode == 0 and sum(losses[-5:]) < 0.7 * sum(losses[:5])
     assert sum(file.stat().st_size for file in (run / "model").rglob("*.*")) < 44e6
 
-    embedder = Pipeline.load(run / "model", "cpu").embedder
+    embedder = Pipeline.load(run / "model", "cpu").runner.embedder
     text = CLIPTextModelWithProjection.from_pretrained(
         run / "model/text_encoder", dtype=torch.float32
     )

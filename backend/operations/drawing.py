@@ -1,0 +1,40 @@
+"""Both of the paper's stages in a row: sample at the model's size, then reach the plan's."""
+
+from collections.abc import Iterator
+
+from ..core.progress import Meter
+from ..diffusion.detail import DiffusedDetail
+from ..diffusion.diffuser import Diffuser, Sample
+from ..diffusion.sampling import Start
+from ..imaging.enlarging import Enlargement
+from ..imaging.lazy import LazyImage
+from ..imaging.maps import to_channels, to_maps
+from .plan import Plan, Result
+
+
+class Drawing:
+    def __init__(self, plan: Plan, diffuser: Diffuser, strength: float = 1) -> None:
+        self.diffuser = diffuser
+        self.seeds = plan.seeds
+        self.size = plan.size
+        plan.use(diffuser.networks(diffuser.unet), diffuser.cost(strength))
+        self.enlargements: list[Enlargement] = []
+        if max(plan.size) > max(diffuser.size):
+            detail = DiffusedDetail(diffuser)
+            enlargement = Enlargement(detail, diffuser.size, plan.size)
+            self.enlargements.append(enlargement)
+            plan.use(detail.networks, enlargement.cost)
+
+    def run(
+        self, meter: Meter, start: Start | None = None, mask: LazyImage | None = None
+    ) -> Iterator[Result]:
+        samples = self.diffuser.samples(self.seeds, meter, start)
+        for seed, sample in zip(self.seeds, samples, strict=True):
+            yield Result(self._maps(sample, seed, meter, mask), sample.latent, sample.seconds_owed)
+
+    def _maps(self, sample: Sample, seed: int, meter: Meter, mask: LazyImage | None) -> LazyImage:
+        within_range = to_channels(to_maps(sample.channels))
+        channels = LazyImage.of(within_range.cpu(), self.diffuser.tile)
+        for enlargement in self.enlargements:
+            channels = enlargement.run(channels, seed, meter, mask)
+        return channels.resized(self.size).map(to_maps)

@@ -1,0 +1,72 @@
+"""What every operation is: a plan, made before any work, and a run that gives maps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from ..core.progress import Meter
+from ..core.request import Request, Size, Tile
+from ..imaging.lazy import LazyImage
+from ..runtime.loaded import LoadedNetwork
+from ..runtime.runner import Runner
+
+MAX_STRETCH = 0.02
+
+
+@dataclass(frozen=True)
+class Result:
+    maps: LazyImage
+    latent: Tensor | None = None
+    seconds_owed: float = 0  # Its share of work that was done for several at once.
+
+
+class Plan(ABC):
+    """An operation's constructor fills every blank and reads every input, and loads no network."""
+
+    size: Size
+    tile: Tile
+
+    def __init__(self, runner: Runner, request: Request) -> None:
+        self.runner = runner
+        self.seeds = request.seeds()
+        self.name = request.text  # The folders are named after it.
+        self.networks: list[LoadedNetwork] = []
+        self.cost = 0.0  # Of one material, as a `Meter` counts.
+        self.notes: list[str] = []  # What the user should know about the result.
+        # For the recipe. It keeps the pictures that were read, so it needs no path on this machine.
+        self.settings: dict[str, Any] = request.to_json()
+        self.parent: dict[str, Any] = {}
+        self.pictures: dict[str, Image.Image] = {}
+
+    @abstractmethod
+    def run(self, meter: Meter) -> Iterator[Result]:
+        """A result for each seed."""
+
+    def recipe(self, seed: int) -> dict[str, Any]:
+        """For `material.json`, once the networks have run and their precisions are known."""
+        model = self.runner.model
+        settled = {"size": self.size, "tile": self.tile, "seed": seed, "count": 1}
+        return {
+            "request": self.settings | settled,
+            "parent": self.parent or None,
+            "model": {
+                "name": model.name,
+                "weights": {each.part: model.fingerprint(each.part) for each in self.networks},
+                "precision": {each.part: each.precision for each in self.networks},
+            },
+        }
+
+    def use(self, networks: list[LoadedNetwork], cost: float) -> None:
+        self.networks = list(dict.fromkeys([*self.networks, *networks]))
+        self.cost += cost
+
+    def note_any_stretch(self, origin: Size) -> None:
+        ratio = self.size[0] / self.size[1] / (origin[0] / origin[1])
+        stretch = max(ratio, 1 / ratio) - 1
+        if stretch > MAX_STRETCH:
+            cause = f"they were made from {origin[0]}x{origin[1]}"
+            self.notes.append(f"The maps are stretched by {stretch:.0%}, since {cause}.")

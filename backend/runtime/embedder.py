@@ -1,0 +1,77 @@
+"""From text or a picture to the one CLIP token that conditions the UNet."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..files.pictures import centre_square
+from ..networks.clip import ProcessorConfig, TextConfig, TextTower, VisionConfig, VisionTower
+from .layout import CONFIG, PROCESSOR
+from .loaded import LoadedNetwork
+from .memory import MemoryBudget
+from .model import Model
+from .prompts import make_tokenizer
+from .variants import LAYER_VARIANTS
+
+REMEMBERED_PROMPTS = 32
+
+
+class Embedder:
+    def __init__(
+        self,
+        model: Model,
+        device: torch.device,
+        dtypes: Sequence[torch.dtype],
+        memory: MemoryBudget | None = None,
+    ) -> None:
+        self.model = model
+        # A tower runs once for a prompt, which no graph would repay.
+        running = device, dtypes, memory, LAYER_VARIANTS
+        self.text = LoadedNetwork(model, "text_encoder", TextTower, TextConfig, *running)
+        self.vision = LoadedNetwork(model, "vision_encoder", VisionTower, VisionConfig, *running)
+        self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return make_tokenizer(self.text.config.max_position_embeddings)
+
+    @cached_property
+    def processor(self) -> ProcessorConfig:
+        processor = self.model.read(PROCESSOR, ProcessorConfig)
+        if processor.side != self.vision.config.image_size:
+            problem = f"{PROCESSOR} and vision_encoder/{CONFIG} disagree on the image size"
+            raise self.model.damaged(problem)
+        return processor
+
+    def tower(self, source: str | Image.Image) -> LoadedNetwork:
+        return self.text if isinstance(source, str) else self.vision
+
+    def embed(self, source: str | Image.Image) -> Tensor:
+        """(1, D), not normalised."""
+        key = source if isinstance(source, str) else self.view(source).tobytes()
+        if key not in self._recent:
+            if len(self._recent) == REMEMBERED_PROMPTS:
+                del self._recent[next(iter(self._recent))]
+            self._recent[key] = self._of_text(key) if isinstance(key, str) else self._of_view(key)
+        return self._recent[key]
+
+    def view(self, image: Image.Image) -> Image.Image:
+        """What the model sees of a picture."""
+        return centre_square(image, self.processor.side)
+
+    def _of_text(self, text: str) -> Tensor:
+        tokens = self.tokenizer(text)
+        # Attention is causal and pools at the end token, so the padding after it is wasted work.
+        return self.text.run(TextTower.embed, tokens[:, : int(tokens.argmax()) + 1])
+
+    def _of_view(self, rgb: bytes) -> Tensor:
+        processor = self.processor
+        pixels = np.frombuffer(rgb, np.uint8).reshape(1, processor.side, processor.side, 3) / 255
+        pixels = (pixels - processor.image_mean) / processor.image_std
+        batch = torch.from_numpy(pixels).float().permute(0, 3, 1, 2).contiguous()
+        return self.vision.run(VisionTower.embed, batch)
