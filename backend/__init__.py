@@ -11,6 +11,7 @@ from .core.version import VERSION
 if TYPE_CHECKING:
     from .batch import run_batch
     from .files.exporting import export
+    from .files.importing import import_set
     from .pipeline import Pipeline
 
 __version__ = VERSION
@@ -22,14 +23,21 @@ __all__ = [
     "Pipeline",
     "Request",
     "export",
+    "import_set",
     "run_batch",
 ]
 
 
+# Importing torch takes seconds, which `--help` and a refused request should not pay.
+_LAZY = {
+    "Pipeline": ".pipeline",
+    "export": ".files.exporting",
+    "import_set": ".files.importing",
+    "run_batch": ".batch",
+}
+
+
 def __getattr__(name: str) -> object:
-    # Importing torch takes seconds, which `--help` and a refused request should not pay.
-    if module := {"Pipeline": ".pipeline", "export": ".files.exporting", "run_batch": ".batch"}.get(
-        name
-    ):
+    if module := _LAZY.get(name):
         return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

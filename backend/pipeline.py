@@ -112,7 +112,15 @@ class Pipeline:
         result = next(results)
         name = f"{slug(plan.name)}_{seed}"
         folder, maps = write_material(
-            parent, name, result.maps, plan.recipe(seed), plan.pictures, result.latent, meter
+            parent,
+            name,
+            result.maps,
+            plan.recipe(seed),
+            meter,
+            extras=plan.extras,
+            bits=plan.bits,
+            pictures=plan.pictures,
+            latent=result.latent,
         )
         seconds = round(time.perf_counter() - started + result.seconds_owed, 3)
         notes = list(plan.notes)

@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from ..core.errors import Failure
 from ..core.faults import explain
-from ..core.operations import OPERATIONS
+from ..core.operations import IMPORT, OPERATIONS
 from ..core.options import (
     BATCH_HELP,
+    SOURCE_HELP,
     Parser,
     ProgressLog,
     add_batch_arguments,
@@ -99,6 +100,17 @@ def export(arguments: Namespace) -> int:
     return 0
 
 
+def import_set(arguments: Namespace) -> int:
+    from ..files.importing import import_set
+
+    with ProgressBar() as progress:
+        material = import_set(arguments.source, out=arguments.out, progress=progress)
+    print_material(material, arguments.json)
+    for note in material.notes:
+        print(note, file=sys.stderr)
+    return 0
+
+
 def download(arguments: Namespace) -> int:
     from ..runtime import download
 
@@ -162,6 +174,11 @@ def parser() -> Parser:
     command = commands.add_parser("export", help="pack a material's maps for a game engine")
     add_export_arguments(command)
     command.set_defaults(run=export)
+
+    command = commands.add_parser(IMPORT.name, help=IMPORT.summary)
+    command.add_argument("source", metavar="FOLDER", help=SOURCE_HELP)
+    add_output_arguments(command)
+    command.set_defaults(run=import_set)
 
     command = commands.add_parser("download", help="fetch, resume or repair the published model")
     command.add_argument(

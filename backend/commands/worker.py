@@ -33,6 +33,7 @@ OPTIONS: dict[str, dict[str, type]] = {
     "check": REQUEST,
     "sheet": {"cells": list, "out": str},
     "export": {"source": str, "preset": str, "format": str, "out": str},
+    "import": {"source": str, "maps": dict, "name": str, "tile": str, "out": str},
     "download": {"model": str, "ddim": bool},
     "cancel": {},
 }
@@ -194,6 +195,11 @@ class Worker:
             folder=export(source, progress=progress, on_note=notes.append, **options),
             notes=notes,
         )
+
+    def _import(self, id: int, progress: Progress, **options: Any) -> None:
+        from ..files.importing import import_set
+
+        self.send("material", id, material=import_set(progress=progress, **options).to_json())
 
     def _download(self, id: int, progress: Progress, **options: Any) -> None:
         from ..runtime.download import download, offer

@@ -6,13 +6,13 @@ import os
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, get_args
 
 from .errors import BadInput
 from .image_limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 from .messages import MAX_MESSAGE_BYTES
-from .request import Request
+from .request import Preset, Request
 from .text import one_line
 from .version import MATERIAL_FORMAT
 
@@ -26,7 +26,18 @@ PREVIEW = "preview.png"
 PROMPT_IMAGE = "prompt.png"
 MASK = "mask.png"
 # In a texture set, best first.
-MAP_SUFFIXES = (".png", ".tif", ".tiff", ".tga", ".webp", ".jpg", ".jpeg")
+LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".tga", ".bmp", ".psd", ".hdr")
+MAP_SUFFIXES = (
+    *LOSSLESS_SUFFIXES,
+    ".webp",
+    ".jxl",
+    ".avif",
+    ".jp2",
+    ".jpg",
+    ".jpeg",
+    ".dds",
+    ".gif",
+)
 RESTORE = "Restore it, or generate it again."
 
 
@@ -127,6 +138,30 @@ def _start(file: Path, size: int) -> bytes:
     except OSError as error:
         problem = f"{file} cannot be read ({error.strerror})."
         raise BadInput(problem, "Check its permissions and its disk.") from error
+
+
+def is_picture(file: PurePath) -> bool:
+    return file.suffix.lower() in MAP_SUFFIXES and not file.name.startswith(".")
+
+
+def pictures_in(folder: Path, depth: int = 2) -> list[Path]:
+    """Those that a texture set may consist of, down to `depth` folders below `folder`.
+
+    Materials and exports that were written below a set are no part of it.
+    """
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    pictures = [entry for entry in entries if is_picture(entry) and entry.is_file()]
+    inner = [entry for entry in entries if depth and entry.is_dir()]
+    foreign = [entry for entry in inner if not _is_ours(entry)]
+    for each in foreign if pictures or foreign else inner:
+        with suppress(PermissionError):
+            pictures += pictures_in(each, depth - 1)
+    return pictures
+
+
+def _is_ours(folder: Path) -> bool:
+    ending = folder.name.rpartition("_")[2]
+    return ending.startswith(get_args(Preset)) or os.path.exists(folder / RECORD)  # noqa: PTH110 (pathlib's may raise)
 
 
 def history(parent: Path) -> list[Path]:

@@ -22,3 +22,5 @@ _ALL = (
     Operation("refine", "enlarge a material, with new detail", ("source",), "twice the source's"),
 )
 OPERATIONS = {operation.name: operation for operation in _ALL}
+# A recipe may record this too, but it needs no model and has a command of its own.
+IMPORT = Operation("import", "make a material folder of a texture set", ("source",))

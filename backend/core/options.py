@@ -12,6 +12,7 @@ from .errors import BadInput
 from .messages import Material, json_line
 from .operations import GENERATE, Operation
 from .request import (
+    MASK_AMOUNT,
     SIZE_RANGE,
     STEP_PRESETS,
     ImageFormat,
@@ -23,7 +24,7 @@ from .request import (
 )
 
 BATCH_HELP = "make the materials of a sheet of prompts, or those still missing"
-SOURCE_HELP = "a material's folder, or a texture set's"
+SOURCE_HELP = "a material's folder, or a texture set's folder or zip, or one of its maps"
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,7 +51,10 @@ def add_request_arguments(parser: ArgumentParser, operation: Operation) -> None:
         add("source", "FOLDER", SOURCE_HELP)
         add("--strength", "near|far|X", "how much may change, up to 1")
     if "mask" in operation.needs:
-        add("--mask", "FILE", "white where the material should change", required=True)
+        where = "the low or high parts, or a picture that is white where it should change"
+        add("--mask", "low|high|FILE", where, required=True)
+        share = f"the share of the area that low or high covers (default: {MASK_AMOUNT})"
+        add("--mask-amount", "X", share, type=float)
     add("text", "text", 'the material in words, such as "red brick wall"', nargs="?")
     _add_settings(parser, operation.default_size)
 
@@ -79,7 +83,7 @@ def add_output_arguments(parser: ArgumentParser) -> None:
 
 def add_batch_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Any field of a request may be a column. The options above fill empty cells."
-    add_option(parser, "sheet", "FILE", "a prompt per line, or CSV, TSV or JSON with columns")
+    add_option(parser, "sheet", "FILE", "a prompt per line, or CSV, TSV, XLSX or JSON with columns")
     add_switch(parser, "--check", "check the rows, and make nothing")
     add_switch(parser, "--skip-bad", "make the good rows even if others are refused")
     _add_settings(parser, GENERATE.default_size)

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 
 from . import checks
 from .errors import BadInput
-from .operations import GENERATE, OPERATIONS, Operation
+from .operations import GENERATE, IMPORT, OPERATIONS, Operation
 from .text import quote
 
 Tile = Literal["xy", "x", "y", "none"]
@@ -20,6 +20,8 @@ Size = tuple[int, int]  # Width, height.
 
 STEP_PRESETS = (4, 8, 16)
 STRENGTHS = {"near": 0.5, "far": 0.8}
+HEIGHT_MASKS = ("low", "high")
+MASK_AMOUNT = 0.25  # Of the area.
 MAX_STEPS = {"lcm": 50, "ddim": 200}
 MAX_GUIDANCE = 30
 MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.
@@ -47,8 +49,9 @@ class Request:
     tile: Tile | None = None
     edit: str | None = None  # The operation, unless it is to generate.
     source: str | None = None
-    mask: str | None = None
+    mask: str | None = None  # A picture, or one of `HEIGHT_MASKS`.
     strength: float | None = None
+    mask_amount: float | None = None
 
     def __post_init__(self) -> None:
         check = self._check
@@ -56,8 +59,10 @@ class Request:
         check("negative", checks.text)
         for name in ("image", "source", "mask"):
             check(name, checks.path)
-        check("edit", checks.choice, [name for name in OPERATIONS if name != GENERATE.name])
+        if not isinstance(self.edit, str) or self.edit != IMPORT.name:
+            check("edit", checks.choice, [name for name in OPERATIONS if name != GENERATE.name])
         check("strength", _strength)
+        check("mask_amount", checks.number, 0.01, 1)
         self._check_needs()
         check("sampler", checks.choice, get_args(Sampler))
         check("tile", checks.choice, get_args(Tile))
@@ -71,7 +76,7 @@ class Request:
 
     @property
     def operation(self) -> Operation:
-        return OPERATIONS[self.edit] if self.edit else GENERATE
+        return OPERATIONS.get(self.edit, IMPORT) if self.edit else GENERATE
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -106,6 +111,9 @@ class Request:
         if ("mask" in needs) != bool(self.mask):
             remedy = "Paint white what should change."
             raise BadInput("A repaint needs a mask, and nothing else takes one.", remedy)
+        if self.mask_amount and self.mask not in HEIGHT_MASKS:
+            remedy = "Choose one of those, or leave the amount out."
+            raise BadInput("A mask amount belongs to the masks low and high.", remedy)
         if "prompt" in needs and not self.text and not self.image:
             remedy = 'Describe a material, such as "red brick wall", or give an image.'
             raise BadInput("The prompt is empty.", remedy)

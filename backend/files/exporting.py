@@ -1,12 +1,8 @@
-"""A material's maps, packed and named as game engines want them.
-
-`docs/editing.md` has the table.
-"""
+"""A material's maps, packed and named for a game engine."""
 
 import logging
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import get_args
@@ -17,62 +13,20 @@ from torch import Tensor
 from ..core import home
 from ..core.checks import choice
 from ..core.errors import BadInput
+from ..core.library import COLOUR_MAPS
 from ..core.names import slug
 from ..core.progress import Meter, Progress
 from ..core.request import ImageFormat, Preset
-from ..imaging.lazy import LazyImage
 from ..imaging.maps import STACK, pick
-from ..imaging.pixels import to_images
+from ..imaging.relief import flip_green, occlusion_from
 from . import writing
-from .sources import ASSUMED_DEPTH, flip_green, read_source
+from .packings import PACKINGS, Holds
+from .sources import Source, read_source
+from .textures import Maps, Texture, render, usual_bits
 
 log = logging.getLogger(__name__)
-OCCLUSION = slice(9, 10)  # After the stacked maps.
-DIRECTIONS = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
-# As shares of the long side.
-HORIZON_DISTANCES = (1 / 512, 1 / 256, 1 / 128, 1 / 85, 1 / 64, 1 / 40)
-
-
-def _unity_mask(maps: Tensor) -> Tensor:
-    """Metallic, occlusion, no detail mask, smoothness."""
-    metallic = maps[:, STACK["metallic"]]
-    return torch.cat(
-        [metallic, maps[:, OCCLUSION], torch.zeros_like(metallic), 1 - maps[:, STACK["roughness"]]],
-        1,
-    )
-
-
-COLOUR = pick(STACK["basecolor"])
-OPENGL = pick(STACK["normal"])
-ORM = pick(OCCLUSION, STACK["roughness"], STACK["metallic"])
-
-
-@dataclass(frozen=True)
-class Packing:
-    textures: dict[str, Callable[[Tensor], Tensor]]  # By file name, with {} for the material's.
-    height: str
-    reads_webp: bool
-
-
-PACKINGS = {
-    "gltf": Packing(
-        {"{}_baseColor": COLOUR, "{}_normal": OPENGL, "{}_orm": ORM}, "{}_height", True
-    ),
-    "unreal": Packing(
-        {"T_{}_BC": COLOUR, "T_{}_N": lambda maps: flip_green(OPENGL(maps)), "T_{}_ORM": ORM},
-        "T_{}_H",
-        False,
-    ),
-    "unity-urp": Packing(
-        {"{}_BaseMap": COLOUR, "{}_Normal": OPENGL, "{}_MetallicOcclusion": _unity_mask},
-        "{}_Height",
-        False,
-    ),
-    "unity-hdrp": Packing(
-        {"{}_BaseMap": COLOUR, "{}_Normal": OPENGL, "{}_MaskMap": _unity_mask}, "{}_Height", False
-    ),
-    "godot": Packing({"{}_albedo": COLOUR, "{}_normal": OPENGL, "{}_orm": ORM}, "{}_height", True),
-}
+SUFFIXES = {"png": ".png", "jpeg": ".jpg", "webp": ".webp"}
+MADE_FROM = {"gloss": "roughness", "normal_dx": "normal"}
 
 
 def export(
@@ -89,62 +43,60 @@ def export(
     """
     packing = PACKINGS[choice("preset", preset, get_args(Preset))]
     if choice("format", format, get_args(ImageFormat)) == "webp" and not packing.reads_webp:
-        raise BadInput(
-            f"The engine of the preset {preset} does not import WebP.", "Choose png or jpeg."
-        )
+        problem = f"The engine of the preset {preset} does not import WebP."
+        raise BadInput(problem, "Choose png or jpeg.")
     material = read_source(Path(source))
     parent = home.absolute(out or ".")
     writing.check_writable(parent)
     for note in material.notes:
         on_note(note)
+
+    extras = dict(material.extras)
+    if "occlusion" not in extras:
+        extras["occlusion"] = occlusion_from(material.maps.map(pick(STACK["height"])))
     name = slug(material.name, 54)
-    maps = material.maps
-    textures = {file.format(name): pack for file, pack in packing.textures.items()}
-    height = packing.height.format(name)
-    with_occlusion = maps.map(
-        lambda *parts: torch.cat(parts, 1), occlusion(maps.map(pick(STACK["height"])))
-    )
-    meter = Meter(progress or (lambda stage, fraction: None), 2)
-    images = to_images(
-        with_occlusion,
-        textures | {height: pick(STACK["height"])},
-        {height},
-        meter.part("Packing", 1),
-    )
+    textures: dict[str, Texture] = {}
+    for file, holds in packing.textures.items():
+        present = tuple(kind for kind in holds if _kind(kind) in (None, *STACK, *extras))
+        if present:
+            textures |= _textures(file.format(name), present, material, format, on_note)
+
+    meter = Meter(progress, 2)
+    pictures = render(material.maps, extras, textures, meter.part("Packing", 1))
     meter.begin("Saving", 1)
-    # Only PNG holds 16 bits, and JPEG has no alpha.
-    kinds = {"I;16": "png", "RGBA": "png"}
-    named = {
-        f"{file}.{kinds.get(image.mode, format).replace('jpeg', 'jpg')}": image
-        for file, image in images.items()
-    }
-    return writing.write_folder(parent, f"{name}_{preset}", named)
+    return writing.write_folder(parent, f"{name}_{preset}", pictures)
 
 
-def occlusion(height: LazyImage) -> LazyImage:
-    """The cosine-weighted share of the sky that is open: the mean, over directions, of cos² of the
-    horizon's angle.
-    """
-    distances = sorted({max(1, round(share * max(height.size))) for share in HORIZON_DISTANCES})
-    reach = distances[-1]
-    depth = ASSUMED_DEPTH * max(height.size)
+def _textures(
+    stem: str, holds: Holds, material: Source, format: str, on_note: Callable[[str], None]
+) -> dict[str, Texture]:
+    """The file for the engine, and beside it an EXR where that cannot hold everything."""
+    kinds = [kind for each in holds if (kind := _kind(each))]
+    bits = max(material.bits.get(kind, usual_bits(kind)) for kind in kinds)
+    pack = partial(_packed, holds)
+    textures = {}
+    if bits == 32:
+        textures[f"{stem}.exr"] = Texture(pack, 32, is_colour=kinds[0] in COLOUR_MAPS)
+        on_note(f"Only {stem}.exr holds the whole range and precision of the {kinds[0]} map.")
+        bits = 16
+    has_alpha = "opacity" in holds or len(holds) == 4  # JPEG has none.
+    suffix = ".png" if kinds == ["height"] or has_alpha else SUFFIXES[format]
+    if suffix != ".png" and bits > 8:
+        on_note(f"{stem}{suffix} has 8 bits, where PNG would keep 16.")
+        bits = 8
+    return textures | {stem + suffix: Texture(pack, bits)}
 
-    def crop(rows: range, columns: range) -> Tensor:
-        around = (
-            height.crop(*(range(span.start - reach, span.stop + reach) for span in (rows, columns)))
-            * depth
-        )
 
-        def ground(down: int, right: int) -> Tensor:
-            return around.narrow(2, reach + down, len(rows)).narrow(3, reach + right, len(columns))
+def _kind(channel: str | None) -> str | None:
+    return channel and MADE_FROM.get(channel, channel)
 
-        sky = torch.zeros_like(ground(0, 0))
-        for y, x in DIRECTIONS:
-            steepest = torch.zeros_like(sky)
-            for distance in distances:
-                rise = ground(y * distance, x * distance) - ground(0, 0)
-                torch.maximum(steepest, rise.div_(distance * math.hypot(y, x)), out=steepest)
-            sky += steepest.square_().add_(1).reciprocal_()
-        return sky / len(DIRECTIONS)
 
-    return LazyImage(height.size, height.tile, crop)
+def _packed(holds: Holds, maps: Maps) -> Tensor:
+    def channel(kind: str | None) -> Tensor:
+        if kind is None:
+            return torch.zeros_like(maps["roughness"])
+        if kind == "gloss":
+            return 1 - maps["roughness"]
+        return flip_green(maps["normal"]) if kind == "normal_dx" else maps[kind]
+
+    return torch.cat([channel(kind) for kind in holds], 1)

@@ -1,4 +1,4 @@
-"""Image files: whatever was saved, the model gets it upright in 8-bit sRGB."""
+"""Image files: whatever was saved, a map keeps its bits and a prompt is upright 8-bit sRGB."""
 
 import math
 import os
@@ -16,45 +16,17 @@ from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
 from ..core import home
 from ..core.errors import BadInput
 from ..core.image_limits import MAX_IMAGE_PIXELS, check_image_bytes, check_image_size
-from ..imaging.colour import (
-    deep_values,
-    in_mode,
-    is_deep,
-    profile_transform,
-    srgb_bytes,
-    strips,
-    to_srgb,
-)
-from . import radiance
+from ..imaging import colour
+from ..imaging.colour import in_mode
+from . import deep
 
-# Named, because Pillow would otherwise hand a PostScript file to Ghostscript.
-FORMATS = (
-    "PNG",
-    "JPEG",
-    "WEBP",
-    "AVIF",
-    "TIFF",
-    "BMP",
-    "GIF",
-    "JPEG2000",
-    "PSD",
-    "DDS",
-    "PPM",
-    "TGA",
-)
+# Pillow reads these well, but opens the second kind at 8 bits whatever they hold. They are named
+# because it would otherwise hand a PostScript file to Ghostscript.
+EIGHT_BIT_FORMATS = ("JPEG", "WEBP", "AVIF", "BMP", "GIF", "DDS")
+ANY_DEPTH_FORMATS = ("PNG", "TIFF", "JPEG2000", "PSD", "PPM")
+FORMATS = (*EIGHT_BIT_FORMATS, *ANY_DEPTH_FORMATS, "TGA")  # Targa has no signature, so it is last.
 REMEDY = "Save it as PNG or JPEG and try again."
-BLENDER_REMEDY = "Save it as PNG, or use it from the Blender add-on."
-# What people are likely to try, by how the file begins.
-UNREADABLE = {
-    rb"v/1\x01": ("OpenEXR", BLENDER_REMEDY),
-    rb"II\*\0|MM\0\*": (
-        "a damaged TIFF, or one with channels such as floating-point colour",
-        BLENDER_REMEDY,
-    ),
-    rb"....ftyp(hei|hev|mif1)": ("HEIC", REMEDY),
-    rb"\xff\x0a|....JXL ": ("JPEG XL", REMEDY),
-    rb"8BPS": ("a damaged Photoshop file, or one with more than 8 bits", REMEDY),
-}
+HEIC = re.compile(rb"....ftyp(hei|hev|mif1)", re.DOTALL)
 # Pillow's readers do not agree on what to raise.
 DAMAGE = (
     OSError,
@@ -82,39 +54,54 @@ def read_image(path: str | Path, enough: int | None = None) -> Image.Image:
     # Where nothing at all would show, the channel is an unused one.
     if alpha.getextrema() in ((255, 255), (0, 0)):
         return image.convert("RGB")
-    flat = Image.new("RGB", image.size, tuple(map(round, ImageStat.Stat(image, alpha).mean[:3])))
+    red, green, blue, _ = map(round, ImageStat.Stat(image, alpha).mean)
+    flat = Image.new("RGB", image.size, (red, green, blue))
     flat.paste(image, mask=alpha)
     return flat
 
 
 def read_plain(path: str | Path, enough: int | None = None) -> Image.Image:
     """Upright 8-bit sRGB, in the mode L, LA, RGB or RGBA."""
-    with _opened(path, enough) as image:
-        return to_srgb(image)
+    with _opened(path) as picture:
+        if not isinstance(picture, deep.Reader):
+            return colour.to_srgb(_decoded(picture, enough))
+        pixels = picture.pixels()
+        profile = None if pixels.dtype.kind == "f" else picture.header.profile
+        pixels = colour.to_bytes(pixels)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image.info["icc_profile"] = profile
+        return colour.to_srgb(image)
 
 
-def read_data(path: str | Path, channels: slice) -> np.ndarray:
-    """A map's values as stored, with no colour management: (H, W, C) bytes, or floats from 0 to 1
-    where it has more.
+def read_pixels(path: str | Path, is_colour: bool = False) -> np.ndarray:
+    """Upright (H, W, C) at the file's own precision: grey or RGB, perhaps with alpha.
 
-    Grey counts as one channel.
+    They are uint8, uint16, float16 or float32. Colour in integers is converted to sRGB, while
+    floats and data stay as they are stored.
     """
-    with _opened(path) as image:
-        if is_deep(image):
-            values = np.empty((image.height, image.width, 1), np.float32)
-            for rows in strips(image):
-                values[rows.start : rows.stop, :, 0] = deep_values(image, rows)
-            return values[..., channels]
-        image = in_mode(image, "L" if image.mode in ("1", "L", "LA") else "RGB")
-        wanted = image.getbands()[channels]
-        return np.atleast_3d(np.array(image.getchannel(wanted[0]) if len(wanted) == 1 else image))[
-            ..., : len(wanted)
-        ]
+    with _opened(path) as picture:
+        if isinstance(picture, deep.Reader):
+            pixels = picture.pixels()
+            if is_colour and pixels.dtype == np.uint16:
+                return colour.deep_to_srgb(pixels, picture.header.profile)
+            return pixels
+        image = _decoded(picture)
+        image = colour.to_srgb(image) if is_colour else colour.in_plain_mode(image)
+        return np.atleast_3d(np.array(image))
+
+
+def pixels_and_bits(path: Path) -> tuple[int, int]:
+    """How much a picture holds, from its header alone."""
+    with _opened(path) as picture:
+        if isinstance(picture, deep.Reader):
+            return math.prod(picture.header.size), picture.header.bits
+        return math.prod(picture.size), 8
 
 
 def centre_square(image: Image.Image, side: int) -> Image.Image:
-    """CLIP's view, rounded as transformers rounds it: the short side resized to `side`, and the
-    middle cut out.
+    """CLIP's view: the short side resized to `side`, and the middle cut out.
+
+    It is rounded as transformers rounds it.
     """
     width, height = (int(side * length / min(image.size)) for length in image.size)
     left = (width - side) // 2
@@ -122,24 +109,26 @@ def centre_square(image: Image.Image, side: int) -> Image.Image:
     x = image.width / width
     y = image.height / height
     # Only the square is resampled, or a long thin strip would grow to gigabytes.
-    box = (
-        left * x,
-        top * y,
-        min((left + side) * x, image.width),
-        min((top + side) * y, image.height),
-    )
+    right = min((left + side) * x, image.width)
+    bottom = min((top + side) * y, image.height)
+    box = (left * x, top * y, right, bottom)
     return image.resize((side, side), Image.Resampling.BICUBIC, box)
 
 
 @contextmanager
-def _opened(path: str | Path, enough: int | None = None) -> Iterator[Image.Image]:
+def _opened(path: str | Path) -> Iterator[Image.Image | deep.Reader]:
+    """Within the limits, and not yet decoded. Whatever goes wrong inside becomes `BadInput`."""
     file = home.absolute(path)
     if not os.path.isfile(file):  # noqa: PTH113 (pathlib's raises on a long name)
         raise BadInput(f"There is no image file at {file}.", "Check the path.")
     try:
         check_image_bytes(file, file.stat().st_size)
-        with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
-            yield _decoded(file, stream, enough)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            file.open("rb") as stream,
+            _best_reader(file, stream) as picture,
+        ):
+            yield picture
     except BadInput:
         raise
     except Image.DecompressionBombError as error:
@@ -151,37 +140,33 @@ def _opened(path: str | Path, enough: int | None = None) -> Iterator[Image.Image
         raise BadInput(f"The image {file} is damaged ({str(error)[:200]}).", REMEDY) from error
 
 
-def _decoded(file: Path, stream: IO[bytes], enough: int | None) -> Image.Image:
+@contextmanager
+def _best_reader(file: Path, stream: IO[bytes]) -> Iterator[Image.Image | deep.Reader]:
     start = stream.read(16)
-    stream.seek(0)
-    if start.startswith(radiance.SIGNATURES):
-        return _decoded_radiance(file, stream)
-    try:
+    image = None
+    with suppress(UnidentifiedImageError):
         image = Image.open(stream, formats=FORMATS)
-    except UnidentifiedImageError as error:
-        for signature, (name, remedy) in UNREADABLE.items():
-            if re.match(signature, start, re.DOTALL):
-                raise BadInput(
-                    f"The image {file} is {name}, which cannot be read.", remedy
-                ) from error
-        raise BadInput(
-            f"The file {file} is not an image in a format that can be read.", REMEDY
-        ) from error
-    check_image_size(file, *image.size)
+        check_image_size(file, *image.size)
+    if image is None or image.format in ANY_DEPTH_FORMATS:
+        with deep.opened(file) as reader:
+            if reader and (image is None or reader.header.bits > 8):
+                check_image_size(file, *reader.header.size)
+                yield reader
+                return
+    if image is None and HEIC.match(start):
+        raise BadInput(f"The image {file} is HEIC, which cannot be read.", REMEDY)
+    if image is None:
+        raise BadInput(f"The file {file} is not an image in a format that can be read.", REMEDY)
+    yield image
+
+
+def _decoded(image: Image.Image, enough: int | None = None) -> Image.Image:
     # Only by a step that divides both sides, and only in sRGB, so that nothing shifts in place or
     # in colour.
-    if enough and not profile_transform(image):
+    if enough and not colour.profile_transform(image.info.get("icc_profile"), image.mode):
         step = max(1, min(math.gcd(*image.size, 8), min(image.size) // enough))
         image.draft(None, (image.width // step, image.height // step))
     image.load()
     with suppress(*DAMAGE):  # Viewers ignore broken metadata, and so do we.
         ImageOps.exif_transpose(image, in_place=True)
     return image
-
-
-def _decoded_radiance(file: Path, stream: IO[bytes]) -> Image.Image:
-    width, height = radiance.read_size(stream)
-    check_image_size(file, width, height)
-    levels = srgb_bytes(radiance.LIGHT)
-    rows = (radiance.read_row(stream, width) for _ in range(height))
-    return Image.fromarray(np.stack([levels[row[:, 3:], row[:, :3]] for row in rows]))

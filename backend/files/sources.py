@@ -1,15 +1,11 @@
-"""What an edit or an export starts from: one of our material folders, or a texture set from
-elsewhere.
-"""
+"""What an edit or an export starts from: a material folder, or a texture set from elsewhere."""
 
+import math
 import os
-import re
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -18,230 +14,213 @@ from torch import Tensor
 from ..core import home
 from ..core.checks import MAX_ASPECT
 from ..core.errors import BadInput
-from ..core.library import LATENT, MAP_SUFFIXES, RECORD, Folder
-from ..core.request import SIZE_RANGE, Tile
-from ..imaging.colour import in_mode
-from ..imaging.lazy import LazyImage, fitted
-from ..imaging.maps import integrate, unit_normal
-from ..imaging.tiling import slope
-from .pictures import read_data, read_plain
+from ..core.library import EXTRAS, LATENT, MAPS, RECORD, Folder, is_picture
+from ..core.request import SIZE_RANGE, Size, Tile
+from ..imaging import relief
+from ..imaging.lazy import LazyImage
+from .map_names import habit
+from .map_values import StoredMap, read_maps
+from .texture_sets import MapFile, TextureSet, find_set, listed, unpacked
 
-# How ambientCG, Poly Haven and most tools end a map's name, before any resolution.
-ENDINGS = {
-    "basecolor": "base_?colou?r|colou?r|col|albedo|diffuse|diff",
-    "normal_gl": "nor(?:mal)?_?(?:open)?gl",
-    "normal_dx": "nor(?:mal)?_?(?:dx|directx)",
-    "normal": "normal|nrm|nor",
-    "height": "displacement|disp|height",
-    "roughness": "roughness|rough|rgh",
-    "metallic": "metallic|metalness|metal|met",
-    "arm": "arm|orm",
-    "opacity": "opacity|alpha",
+ADJUSTED = ("vary", "repaint")
+DEFAULTS = {"roughness": 0.5, "metallic": 0.0}
+FLAT_NORMAL = (0.5, 0.5, 1.0)
+# By whether there is a seam left to right, and top to bottom.
+TILES: dict[tuple[bool, bool], Tile] = {
+    (False, False): "xy",
+    (False, True): "x",
+    (True, False): "y",
+    (True, True): "none",
 }
-SUFFIXES = (*MAP_SUFFIXES, ".exr")  # EXR cannot be read, and is found only to say so.
-ASSUMED_DEPTH = 0.03  # Of the long side, for the full range of a height map. No format records it.
+SEAMS = {"x": " from top to bottom", "y": " from left to right", "none": ""}
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    maps: LazyImage
+    maps: LazyImage  # Stacked.
+    extras: dict[str, LazyImage] = field(default_factory=dict)
+    bits: dict[str, int] = field(default_factory=dict)  # Of each map that was read from a file.
     folder: Folder | None = None  # If it is one of ours.
     notes: tuple[str, ...] = ()
 
     def stored_latent(self, autoencoder: str, shape: tuple[int, ...]) -> Tensor | None:
         """Only if this autoencoder made it, and nobody has changed the maps since."""
-        # A repaint's maps are blended by its mask, and so are not what its latent decodes to.
-        folder = self.folder if self.folder and not self.folder.recipe.request.mask else None
-        if (
-            folder
-            and folder.recipe.weights.get("vae") == autoencoder
-            and folder.is_untouched
-            and (file := folder.extra(LATENT))
-        ):
-            with suppress(SafetensorError, KeyError):
-                if (stored := load_file(file)["latent"]).shape == shape:
-                    latent = stored.float().clone()
-                    return latent if latent.isfinite().all() else None
+        folder = self.folder
+        # An edit's maps are blended or shifted, and so are not what its latent decodes to.
+        if not folder or folder.recipe.request.edit in ADJUSTED or not folder.is_untouched:
+            return None
+        file = folder.extra(LATENT)
+        if not file or folder.recipe.weights.get("vae") != autoencoder:
+            return None
+        with suppress(SafetensorError, KeyError):
+            latent = load_file(file)["latent"].float().clone()
+            if latent.shape == shape and latent.isfinite().all():
+                return latent
         return None
 
 
 def read_source(path: str | Path, tile: Tile | None = None, opengl: bool = False) -> Source:
-    """`tile` defaults to the recipe's, and for a texture set to both axes.
+    """From a folder, a zip, or any one map of a set.
 
-    `opengl` vouches for a bare normal map.
+    `tile` defaults to the recipe's, and for a texture set to the axes on which it has no seam.
+    `opengl` vouches for a normal map whose name does not say.
     """
-    if not os.path.isdir(path := home.absolute(path)):  # noqa: PTH112 (pathlib's raises on a long name)
-        raise BadInput(
-            f"There is no folder {path}.",
-            "Give a material's folder, or that of an unpacked texture set.",
-        )
-    path = path.resolve()
+    path = home.absolute(path)
+    if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises on a long name)
+        remedy = "Give a material's folder, or a texture set's folder or zip."
+        raise BadInput(f"There is no folder {path}.", remedy)
     try:
-        folder = Folder.read(path) if (path / RECORD).exists() else None
-        files = dict(folder.maps) if folder else find_maps(path)
+        if path.is_dir():
+            return _read_folder(path.resolve(), None, tile, opengl)
+        if is_picture(path) or path.name == RECORD:
+            folder = path.parent.resolve()
+            return _read_folder(folder, folder / path.name, tile, opengl)
+        with unpacked(path) as folder:
+            return _read_folder(folder, None, tile, opengl)
     except OSError as error:
-        raise BadInput(
-            f"{path} cannot be read ({error.strerror}).", "Check its permissions."
-        ) from error
-    if (folder or opengl) and "normal" in files:
-        files.setdefault("normal_gl", files.pop("normal"))
-    tile = tile or (folder.recipe.request.tile if folder else None) or "xy"
-    maps, notes = _assemble(files, tile)
-    # Linux allows any bytes.
-    return Source(path.name.encode(errors="replace").decode(), maps, folder, notes)
+        problem = f"{path} cannot be read ({error.strerror})."
+        raise BadInput(problem, "Check its permissions.") from error
 
 
-def find_maps(folder: Path) -> dict[str, Path]:
-    """Only those named as the base colour is: a preview called rusty_metal.png is no
-    metallic map.
-    """
-    sets: dict[str, dict[str, Path]] = defaultdict(dict)
-    inner = folder / "textures"  # Where Poly Haven's downloads keep them.
-    entries = [*folder.iterdir(), *(inner.iterdir() if inner.is_dir() else ())]
-    images = [
-        file
-        for file in entries
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")
-    ]
-    for file in sorted(images, key=lambda file: (SUFFIXES.index(file.suffix.lower()), file.name)):
-        words = re.sub(r"[\W_]+", "_", file.stem.lower())
-        for kind, ending in ENDINGS.items():
-            if match := re.fullmatch(
-                rf"((?:.*?_)??)(?:{ending})((?:_\d+k)?)(?:_(?:png|jpg|16(?:bits?)?))?", words
-            ):
-                # Without the format that ambientCG puts in its names, since a set may mix its JPG
-                # and PNG maps.
-                sets[re.sub("_(png|jpg)_$", "_", match[1]) + match[2]].setdefault(kind, file)
-                break
-    whole = [maps for maps in sets.values() if "basecolor" in maps]
-    if not whole:
-        remedy = (
-            "Give one material's own folder, "
-            "or a set with maps named like Bricks_Color.jpg or bricks_diff_1k.png."
-        )
-        raise BadInput(f"No base colour map was found in {folder}.", remedy)
-    if len(whole) > 1:
-        first, second = (maps["basecolor"].name for maps in whole[:2])
-        raise BadInput(
-            f"{folder} holds both {first} and {second}.", "Give each texture set its own folder."
-        )
-    return whole[0]
+def _read_folder(path: Path, chosen: Path | None, tile: Tile | None, opengl: bool) -> Source:
+    name = path.name
+    if (path / RECORD).exists():
+        folder = Folder.read(path)
+        found = TextureSet({kind: MapFile(file) for kind, file in folder.maps.items()})
+        source = assemble(name, found, tile or folder.recipe.request.tile, may_stretch=True)
+        return replace(source, folder=folder)
+    found = find_set(path, chosen)
+    normal = found.maps.get("normal")
+    if opengl and normal and normal.inverted is None:
+        found.maps["normal"] = replace(normal, inverted=False)
+    return assemble(found.name if chosen else name, found, tile)
 
 
-def _assemble(files: dict[str, Path], tile: Tile) -> tuple[LazyImage, tuple[str, ...]]:
-    def field(array: np.ndarray) -> LazyImage:
-        values = torch.from_numpy(array).permute(2, 0, 1)[None]
-        return LazyImage.of(values, tile, 255 if array.dtype == np.uint8 else 1)
+def assemble(name: str, found: TextureSet, tile: Tile | None, may_stretch: bool = False) -> Source:
+    """Every map at the size of the largest, and those that are lacking derived from the others."""
+    stored = read_maps(found.maps)
+    size = _common_size(stored, may_stretch)
+    notes = list(found.notes)
+    if tile is None:
+        tile = _seamless_axes(stored)
+        if tile != "xy":
+            notes.append(f"The maps do not tile{SEAMS[tile]}, and are treated so (tile: {tile}).")
+    images = {kind: _constant(values, size, tile) for kind, values in found.constants.items()}
+    for kind, each in stored.items():
+        images[kind] = each.image(tile).resized(size)
+        notes += each.notes
+        if each.size != size and not each.is_flat:
+            width, height = size
+            notes.append(f"{each.file.path.name} was enlarged to the others' {width}x{height}.")
+    if "normal" in stored:
+        notes += _turn_to_opengl(images, found)
+    if found.is_our_export and _has_derived_occlusion(images):
+        del images["occlusion"]
+    notes += _complete(images, size, tile, is_all_read=not found.unused)
+    if found.unused:
+        notes.append(f"Not used: {listed(found.unused)}.")
 
-    def load(kind: str, channels: slice) -> LazyImage:
-        array = read_data(_readable(files[kind]), channels)
-        if array.shape[2] < channels.stop - channels.start:
-            raise BadInput(
-                f"{files[kind]} is grey, where it should have three channels.",
-                "Replace or remove it.",
+    colour, *others = (images[kind] for kind in MAPS)
+    return Source(
+        name=name.encode(errors="replace").decode(),  # Linux allows any bytes.
+        maps=colour.map(lambda *maps: torch.cat(maps, 1).clamp_(0, 1), *others),
+        extras={kind: images[kind] for kind in EXTRAS if kind in images},
+        bits={kind: each.bits for kind, each in stored.items() if kind in images},
+        notes=tuple(notes),
+    )
+
+
+def _common_size(stored: dict[str, StoredMap], may_stretch: bool) -> Size:
+    largest = max(stored.values(), key=lambda each: math.prod(each.size))
+    width, height = largest.size
+    for each in stored.values():
+        stretch = each.size[0] * height / (each.size[1] * width)
+        is_rounding = abs(stretch - 1) <= max(0.01, 1 / min(each.size))
+        if not is_rounding and not may_stretch and not each.is_flat:
+            problem = (
+                f"{each.file.path} is {each.size[0]}x{each.size[1]}, "
+                f"another shape than the {width}x{height} of {largest.file.path.name}."
             )
-        return field(array).resized(colour.size)
+            raise BadInput(
+                problem, "Replace or remove it, or stretch it if it covers the same area."
+            )
+    if may_stretch:
+        width = max(each.size[0] for each in stored.values())
+        height = max(each.size[1] for each in stored.values())
+    short, long = sorted((width, height))
+    smallest, limit = SIZE_RANGE
+    if short < smallest or long > min(limit, MAX_ASPECT * short):
+        remedy = f"Use maps of {smallest} to {limit} px, with sides within {MAX_ASPECT} to 1."
+        raise BadInput(f"{largest.file.path} is {largest.size[0]}x{largest.size[1]}.", remedy)
+    return width, height
 
-    def constant(*values: float) -> LazyImage:
-        return LazyImage(
-            colour.size,
-            tile,
-            lambda y, x: torch.tensor(values).view(1, -1, 1, 1).expand(1, -1, len(y), len(x)),
-        )
 
-    def scalar(kind: str, packed: slice, default: float) -> LazyImage:
-        if kind in files or "arm" in files:
-            return load(kind, slice(0, 1)) if kind in files else load("arm", packed)
-        notes.append(f"The set has no {kind} map, so it is taken as {default:g}.")
-        return constant(default)
+def _seamless_axes(stored: dict[str, StoredMap]) -> Tile:
+    # A normal map steps wherever a groove lies on the edge, and a metal map wherever a plate ends.
+    telling = [stored[kind] for kind in ("basecolor", "height") if kind in stored]
+    left_to_right = any(each.has_seam(1) for each in telling)
+    top_to_bottom = any(each.has_seam(0) for each in telling)
+    return TILES[left_to_right, top_to_bottom]
 
-    picture = read_plain(_readable(files["basecolor"]))
-    notes = list[str]()
-    short, long = sorted(picture.size)
-    if short < SIZE_RANGE[0] or long > min(SIZE_RANGE[1], MAX_ASPECT * short):
-        limits = (
-            f"Use maps of {SIZE_RANGE[0]} to {SIZE_RANGE[1]} px, "
-            f"with sides within {MAX_ASPECT} to 1."
-        )
-        raise BadInput(f"{files['basecolor']} is {picture.width}x{picture.height}.", limits)
-    colour = field(np.array(in_mode(picture, "RGB")))
-    if picture.has_transparency_data and picture.getchannel("A").getextrema()[0] != 255:
+
+def _turn_to_opengl(images: dict[str, LazyImage], found: TextureSet) -> list[str]:
+    """Where the name did not say which way the normal map's Y points, something else must."""
+    file = found.maps["normal"]
+    name = file.path.name
+    turned = f"{name} has DirectX normals, which were turned to OpenGL."
+    if file.inverted is not None:
+        return [turned] if file.inverted else []
+    normal = images["normal"]
+    is_directx = None
+    if "height" in images:
+        is_directx = relief.is_directx_by_height(normal, images["height"])
+    if is_directx is None:
+        is_directx = relief.is_directx_by_curl(normal)
+    notes = [turned] if is_directx else []
+    if is_directx is None:
+        publisher, is_directx = habit([each.path.stem for each in found.maps.values()])
+        guess, other = ("DirectX", "GL") if is_directx else ("OpenGL", "DX")
         notes.append(
-            f"The transparency of {files['basecolor'].name} is left out: the model has no opacity."
+            f"{name} does not show which way it points. {guess} is a guess, after {publisher}. "
+            f"If bumps look like dents, name it _Normal{other}."
         )
-    del picture
-    height = load("height", slice(0, 1)) if "height" in files else None
-    if kind := next((kind for kind in ("normal_gl", "normal_dx", "normal") if kind in files), None):
-        normal = load(kind, slice(0, 3))
-        if kind == "normal_dx" or (kind == "normal" and _is_directx(normal)):
-            normal = normal.map(flip_green)
-            notes.append(f"{files[kind].name} has DirectX normals, which were turned to OpenGL.")
-    else:
-        normal = _normal_from(height) if height else constant(0.5, 0.5, 1)
-        notes.append(
-            "The set has no normal map, "
-            f"so it is {'derived from the height' if height else 'flat'}."
-        )
-    if height is None:
-        height = _height_from(normal)
-        notes.append("The set has no height map, so it is derived from the normals.")
-    if "opacity" in files:
-        notes.append(f"{files['opacity'].name} is left out: the model has no opacity.")
-    others = (
-        normal,
-        height,
-        scalar("roughness", slice(1, 2), 0.5),
-        scalar("metallic", slice(2, 3), 0),
-    )
-    return colour.map(lambda *maps: torch.cat(maps, 1).clamp_(0, 1), *others), tuple(notes)
+    if is_directx:
+        images["normal"] = normal.map(relief.flip_green)
+    return notes
 
 
-def flip_green(normal: Tensor) -> Tensor:
-    return torch.cat([normal[:, :1], 1 - normal[:, 1:2], normal[:, 2:]], 1)
+def _has_derived_occlusion(images: dict[str, LazyImage]) -> bool:
+    """An export fills that channel even for a material that has none of its own."""
+    if "occlusion" not in images or "height" not in images:
+        return False
+    return relief.is_occlusion_from(images["height"], images["occlusion"])
 
 
-def _readable(file: Path) -> Path:
-    if file.suffix.lower() == ".exr":
-        raise BadInput(
-            f"{file} is OpenEXR, which cannot be read.", "Download or save that map as PNG."
-        )
-    return file
+def _complete(images: dict[str, LazyImage], size: Size, tile: Tile, is_all_read: bool) -> list[str]:
+    """Add what is lacking of the five maps, and say so."""
+    notes = []
+
+    def add(kind: str, image: LazyImage, how: str) -> None:
+        images[kind] = image
+        if is_all_read:
+            notes.append(f"The set has no {kind} map, so it is {how}.")
+        else:
+            notes.append(f"No picture was recognised as the {kind} map, so it is {how}.")
+
+    if "normal" not in images and "height" in images:
+        add("normal", relief.normal_from(images["height"]), "derived from the height")
+    elif "normal" not in images:
+        add("normal", _constant(FLAT_NORMAL, size, tile), "flat")
+        add("height", _constant((0.5,), size, tile), "flat")
+    elif "height" not in images:
+        add("height", relief.height_from(images["normal"]), "derived from the normals")
+    for kind, default in DEFAULTS.items():
+        if kind not in images:
+            add(kind, _constant((default,), size, tile), f"taken as {default:g}")
+    return notes
 
 
-def _lean(normal: LazyImage, long_side: int) -> Tensor:
-    return (
-        normal.resized(fitted(normal.size, min(long_side, max(normal.size)))).whole()[:, :2] * 2 - 1
-    )
-
-
-def _is_directx(normal: LazyImage) -> bool:
-    """A surface's slopes have no curl, and with Y reversed they do.
-
-    If that cannot tell, a bare name means DirectX.
-    """
-    lean = _lean(normal, 512)
-    x_upwards = slope(lean[:, :1])[:, 1]
-    y_rightwards = slope(lean[:, 1:])[:, 0]
-    return float((x_upwards * y_rightwards).mean()) <= 0.05 * float(
-        x_upwards.std() * y_rightwards.std()
-    )
-
-
-def _height_from(normal: LazyImage) -> LazyImage:
-    lean = _lean(normal, 2048)
-    height = integrate(-lean, longest_wave=max(lean.shape) / 2) / (ASSUMED_DEPTH * max(lean.shape))
-    return LazyImage.of(0.5 + height / max(1, 2 * float(height.abs().max())), normal.tile).resized(
-        normal.size
-    )
-
-
-def _normal_from(height: LazyImage) -> LazyImage:
-    def crop(rows: range, columns: range) -> Tensor:
-        padded = height.crop(
-            range(rows.start - 1, rows.stop + 1), range(columns.start - 1, columns.stop + 1)
-        )
-        rise = slope(padded)[..., 1:-1, 1:-1] * ASSUMED_DEPTH * max(height.size)
-        return unit_normal(-rise * (1 + rise.square().sum(1, keepdim=True)).rsqrt()) / 2 + 0.5
-
-    return LazyImage(height.size, height.tile, crop)
+def _constant(values: tuple[float, ...], size: Size, tile: Tile) -> LazyImage:
+    pixel = torch.tensor(values).view(1, -1, 1, 1)
+    return LazyImage(size, tile, lambda rows, columns: pixel.repeat(1, 1, len(rows), len(columns)))

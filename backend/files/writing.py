@@ -11,10 +11,13 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ..core import disk
+from . import deep
 
+Picture = Image.Image | np.ndarray  # (H, W, C)
 DRAFT = ".partial-"
 ABANDONED_SECONDS = 24 * 3600
 SAVE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -42,29 +45,31 @@ def check_writable(parent: Path) -> None:
 def write_folder(
     parent: Path,
     name: str,
-    images: Mapping[str, Image.Image],
+    pictures: Mapping[str, Picture],
     finish: Callable[[Path], None] = lambda folder: None,
 ) -> Path:
     try:
         with _draft(parent) as draft:
-            save_images(images, draft)
+            with ThreadPoolExecutor() as pool:  # Compression runs outside the interpreter lock.
+                list(pool.map(_save, pictures.values(), [draft / file for file in pictures]))
             finish(draft)
             return disk.publish(draft, parent / name)
     except OSError as error:
-        raise disk.failure(
-            f"The material could not be written to {parent}", error, disk.MOVE_OUTPUT
-        ) from error
+        problem = f"The material could not be written to {parent}"
+        raise disk.failure(problem, error, disk.MOVE_OUTPUT) from error
 
 
-def save_images(images: Mapping[str, Image.Image], folder: Path) -> None:
-    def save(file: str) -> None:
-        # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills during the
-        # last block.
-        images[file].save(encoded := BytesIO(), **SAVE_OPTIONS[Path(file).suffix])
-        (folder / file).write_bytes(encoded.getbuffer())
-
-    with ThreadPoolExecutor() as pool:  # Pillow compresses outside the interpreter lock.
-        list(pool.map(save, images))
+def _save(picture: Picture, file: Path) -> None:
+    if isinstance(picture, np.ndarray):
+        is_grey = picture.shape[2] == 1
+        if picture.dtype == np.float32 or (picture.dtype == np.uint16 and not is_grey):
+            deep.write(file, picture)
+            return
+        picture = Image.fromarray(picture[..., 0] if is_grey else picture)
+    # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills in the last block.
+    encoded = BytesIO()
+    picture.save(encoded, **SAVE_OPTIONS[file.suffix])
+    file.write_bytes(encoded.getbuffer())
 
 
 @contextmanager

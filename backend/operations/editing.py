@@ -26,6 +26,8 @@ class Edit(Plan):
         self.size = _within_aspect(self._asked_size(request))
         self.name = self.name or self.source.name
         self.notes += self.source.notes
+        self.extras = self.source.extras
+        self.bits = self.source.bits
         self.settings.update(source=self.source.name)
         folder = self.source.folder
         self.parent = {"name": self.source.name, "key": folder.key if folder else None}

@@ -37,6 +37,9 @@ class Plan(ABC):
         self.networks: list[LoadedNetwork] = []
         self.cost = 0.0  # Of one material, as a `Meter` counts.
         self.notes: list[str] = []  # What the user should know about the result.
+        # What no network makes, and the precision that the files must keep.
+        self.extras: dict[str, LazyImage] = {}
+        self.bits: dict[str, int] = {}
         # For the recipe. It keeps the pictures that were read, so it needs no path on this machine.
         self.settings: dict[str, Any] = request.to_json()
         self.parent: dict[str, Any] = {}

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import torch.nn.functional as F
+import numpy as np
+import torch
+from PIL import Image
 
 from ..core.errors import BadInput
 from ..core.library import MASK
 from ..core.progress import Meter
-from ..core.request import Request
+from ..core.request import HEIGHT_MASKS, MASK_AMOUNT, Request
 from ..diffusion.sampling import Start
 from ..files.masks import read_mask
-from ..imaging.masks import composite, feathered
+from ..imaging.maps import STACK, pick
+from ..imaging.masks import composite, feathered, mask_from_height, stretched
 from ..runtime.runner import Runner
 from .drawing import Drawing
 from .editing import Edit
@@ -25,20 +28,34 @@ class Repaint(Edit):
             remedy = "Leave the size out, and refine the result."
             raise BadInput("A repaint keeps the material's size.", remedy)
         self.strength = request.strength or 1.0
-        self.mask = read_mask(str(request.mask), self.size)
+        self.mask = self._mask(request)
         self.pictures[MASK] = self.mask
-        self.settings.update(strength=self.strength, mask=MASK)
+        self.settings.update(strength=self.strength)
         self.diffuser = self.plan_diffuser(request)
         self.drawing = Drawing(self, self.diffuser, self.strength)
 
     def run(self, meter: Meter) -> Iterator[Result]:
         mask = feathered(self.mask, self.tile)
         latent = self.source_latent(self.diffuser)
-        free = F.adaptive_max_pool2d(mask.whole(), self.diffuser.latent_shape[1:]) > 0.01
+        _, rows, columns = self.diffuser.latent_shape
+        free = torch.from_numpy(stretched(np.asarray(self.mask), (columns, rows)) > 0)[None, None]
         start = Start(latent, self.strength, free.to(latent.device))
 
         def laid_over(result: Result) -> Result:
-            maps = self.source.maps.map(composite, result.maps, mask.resized(self.size))
+            maps = self.source.maps.map(composite, result.maps, mask)
             return replace(result, maps=maps)
 
         return map(laid_over, self.drawing.run(meter, start, mask))
+
+    def _mask(self, request: Request) -> Image.Image:
+        if request.mask not in HEIGHT_MASKS:
+            self.settings.update(mask=MASK)
+            return read_mask(str(request.mask), self.size)
+        amount = request.mask_amount or MASK_AMOUNT
+        self.settings.update(mask_amount=amount)
+        height = self.source.maps.map(pick(STACK["height"]))
+        mask = mask_from_height(height, amount, lowest=request.mask == "low")
+        if mask is None:
+            problem = f"The material is flat, so it has no {request.mask} parts."
+            raise BadInput(problem, "Paint a mask, white where the material should change.")
+        return mask

@@ -74,14 +74,13 @@ def test_repaint_changes_only_what_is_under_the_mask_and_still_tiles(starter, or
     old = maps_of(original)
     new = maps_of(starter.repaint(original, "green grass", mask=mask, seed=3)[0].folder)
     changed = (old != new).any(1)[0].any(0)
-    assert changed[:102].all() and not changed[110:250].any()
-    assert changed[-1]  # The feathered edge continues across the wrap.
+    assert changed[:102].all() and not changed[102:].any()
     assert (new - old)[0, 1, :, :100].mean() - (new - old)[0, 0, :, :100].mean() > 0.05
-    # The stripe crosses the vertical wrap. Its left edge lies on the other wrap, and is as soft as
-    # its right edge.
+    # The stripe crosses the vertical wrap. Its left edge lies on the other wrap, and fades as its
+    # right edge does.
     assert seam_ratio(new[..., :100], "y") < 1.25
-    steps = (new - new.roll(1, 3)).abs().mean((0, 1, 2))
-    assert steps[0] < 1.5 * steps[100:110].max() < (new[..., 8] - old[..., -1]).abs().mean()
+    change = (new - old).abs().mean((0, 1, 2))
+    assert max(change[0], change[101]) < 0.3 * change[10:90].mean()
 
 
 def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_path, monkeypatch):

@@ -1,15 +1,17 @@
 """Exports, read back channel by channel."""
 
 import math
+import random
 from pathlib import Path
 
 import pytest
 import torch
-from material_helpers import CHANNELS, save, values, waves
+from material_helpers import CHANNELS, noise, save, save_deep, values, waves
 from PIL import Image
-from stablematerials import BadInput, export
-from stablematerials.files.exporting import occlusion
+from stablematerials import BadInput, export, import_set
+from stablematerials.files.sources import read_source
 from stablematerials.imaging.lazy import LazyImage
+from stablematerials.imaging.relief import occlusion_from as occlusion
 
 MAPS = waves(192, 128)
 R, G, B, X, Y, Z, HEIGHT, ROUGHNESS, METALLIC = MAPS[0]
@@ -75,6 +77,47 @@ def test_each_channel(source, tmp_path, preset, format):
         torch.testing.assert_close(
             values(files[name])[0], torch.stack(channels), atol=tolerance, rtol=0
         )
+
+
+def random_material(folder, seed):
+    """Maps that have nothing to do with each other, so that none can be guessed from another."""
+    chance = random.Random(seed)
+    size = chance.randint(24, 80), chance.randint(24, 80)
+    channels = {"basecolor": 3, "normalgl": 3, "height": 1, "roughness": 1, "metallic": 1}
+    extras = {"occlusion": 1, "opacity": 1, "emission": 3}
+    kept = chance.sample(list(extras), seed % 4)
+    for kind, count in (channels | {kind: extras[kind] for kind in kept}).items():
+        image = noise(count, *size, chance.randrange(2**30))
+        if kind in ("height", "emission") and chance.random() < 0.5:
+            strength = 20 if kind == "emission" else 1
+            save_deep(folder / f"a_{kind}.exr", image * strength, "float")
+        else:
+            save_deep(folder / f"a_{kind}.png", image, chance.choice(["uint8", "uint16"]))
+    return import_set(folder, out=folder.parent), kept
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_export_reads_back_as_the_material_that_went_in(tmp_path, seed):
+    material, extras = random_material(tmp_path / "set", seed)
+    before = read_source(tmp_path / "set")
+    for preset in EXPECTED:
+        after = read_source(export(material, preset, out=tmp_path))
+        assert after.extras.keys() == set(extras)
+        torch.testing.assert_close(after.maps.whole(), before.maps.whole(), atol=2e-7, rtol=0)
+        for kind in extras:
+            torch.testing.assert_close(after.extras[kind].whole(), before.extras[kind].whole())
+
+
+def test_the_extras_go_where_engines_look_for_them(source, tmp_path):
+    own = noise(5, 192, 128, 0)
+    for word, channels in {"ao": own[:, :1], "opacity": own[:, 1:2], "emit": own[:, 2:]}.items():
+        save(source / f"wave_{word}.png", channels)
+    folder = export(source, "gltf", "jpeg", tmp_path)
+    colour = values(folder / "wave_baseColor.png")
+    occlusion = values(folder / "wave_orm.jpg")[:, :1]
+    found = torch.cat([occlusion, colour[:, 3:], values(folder / "wave_emissive.jpg")], 1)
+    assert (found - own).abs().max() < 0.04
+    assert (colour[:, :3] - MAPS[:, :3]).abs().max() < 0.003
 
 
 def test_occlusion_darkens_grooves_only_and_tiles():

@@ -1,14 +1,17 @@
 """Pictures and masks, in every form, against their plain twins."""
 
 import random
+import zlib
 
 import numpy as np
 import pytest
-from image_helpers import tiff
+import torch
+from image_helpers import chunk, tiff
+from material_helpers import linear, save_deep
 from PIL import Image, ImageCms
 from stablematerials import BadInput
 from stablematerials.files.masks import read_mask
-from stablematerials.files.pictures import centre_square, read_data, read_image
+from stablematerials.files.pictures import centre_square, read_image, read_pixels, read_plain
 
 PLAIN = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)).resize(
     (48, 32)
@@ -135,9 +138,58 @@ def test_a_tiff_has_its_own_white(tmp_path, bits):
         tiff(4, 1, bits, np.array(levels, "<u4").tobytes() if bits == 32 else data)
     )
     assert np.asarray(read_image(tmp_path / "deep.tif"))[0, :, 0].tolist() == [0, 51, 255, 0]
-    assert read_data(tmp_path / "deep.tif", slice(0, 1)).ravel() == pytest.approx(
-        [0, 0.2, 1, 0], abs=1e-3
-    )
+    assert read_pixels(tmp_path / "deep.tif").ravel().tolist() == [0, 13107, 65535, 0]
+
+
+SRGB_VALUES = torch.from_numpy(np.asarray(PLAIN) / 255).float().permute(2, 0, 1)[None]
+
+
+@pytest.mark.parametrize(
+    ("name", "type"),
+    [
+        ("a.png", "uint16"),
+        ("a.tif", "uint16"),
+        ("a.ppm", "uint16"),
+        ("a.sgi", "uint8"),
+        ("a.tif", "float"),
+        ("a.exr", "half"),
+        ("a.exr", "float"),
+        ("a.dpx", "uint16"),
+    ],
+)
+def test_deep_colour_reads_as_its_plain_twin_whatever_its_name(tmp_path, name, type):
+    holds_light = type in ("half", "float") or name == "a.dpx"
+    save_deep(tmp_path / name, linear(SRGB_VALUES) if holds_light else SRGB_VALUES, type)
+    renamed = (tmp_path / name).rename(tmp_path / "wrong.jpg")
+    assert difference(read_image(renamed), PLAIN) == 0
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_picture_is_turned_upright_as_a_plain_one_is(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    PLAIN.save(tmp_path / "plain.png", exif=exif)
+    save_deep(tmp_path / "deep.tif", SRGB_VALUES, Orientation=orientation)
+    assert difference(read_image(tmp_path / "deep.tif"), read_image(tmp_path / "plain.png")) == 0
+
+
+def test_a_profile_is_applied_to_16_bits_without_losing_them(tmp_path):
+    ramp = torch.linspace(0.4, 0.45, 500).expand(1, 1, 2, 500)
+    colour = torch.cat([ramp, 0 * ramp + 0.2, 1 - ramp], 1)
+    save_deep(tmp_path / "a.png", colour.flip(1))
+    plain = (tmp_path / "a.png").read_bytes()
+    profile = chunk(b"iCCPodd\0\0" + zlib.compress(ODD["icc_profile"]))
+    start = plain.index(b"IDAT") - 4
+    (tmp_path / "a.png").write_bytes(plain[:33] + profile + plain[start:])
+    read = read_pixels(tmp_path / "a.png", is_colour=True)
+    assert np.abs(read / 65535 - colour[0].permute(1, 2, 0).numpy()).max() < 1 / 255
+    assert len(np.unique(read[..., 0])) > 400
+
+
+def test_an_exr_holds_colour_times_alpha(tmp_path):
+    alpha = torch.full((1, 1, 32, 48), 0.5)
+    save_deep(tmp_path / "a.exr", torch.cat([linear(SRGB_VALUES) * alpha, alpha], 1), "float")
+    assert difference(read_plain(tmp_path / "a.exr").convert("RGB"), PLAIN) == 0
 
 
 @pytest.mark.parametrize(
@@ -173,8 +225,7 @@ def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tmp_path, size, deco
 @pytest.mark.parametrize(
     ("data", "phrase"),
     [
-        (b"v/1\x01" + bytes(40), "is OpenEXR.*Blender"),
-        (tiff(1, 1, 32, bytes(12), channels=3, floats=True), "floating-point colour.*Blender"),
+        (b"v/1\x01" + bytes(40), "damaged|not an image"),
         (b"\0\0\0\x18ftypheic" + bytes(40), "is HEIC.*PNG"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n", "not an image"),
         (b"#?RADIANCE\n\n-Y 2 +X 8\n\2\2\0\x08", "damaged"),
@@ -189,7 +240,10 @@ def test_what_cannot_be_read_is_named(tmp_path, data, phrase):
 def test_a_damaged_file_is_read_or_refused_and_nothing_else(tmp_path):
     rng, refused = random.Random(0), 0
     for name, (image, options, _) in FORMS.items():
-        image.save(file := tmp_path / name, **options)
+        image.save(tmp_path / name, **options)
+    for name in ("deep.png", "deep.tif", "deep.exr", "deep.hdr"):
+        save_deep(tmp_path / name, SRGB_VALUES)
+    for file in sorted(tmp_path.iterdir()):
         whole = file.read_bytes()
         for _ in range(15):
             at = rng.randrange(min(len(whole), 200))

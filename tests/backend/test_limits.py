@@ -54,7 +54,7 @@ def excessive(folder):
             b"GIF89a\xff\xff\xff\xff\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;",
             "Scale it down",
         ),
-        "sky.hdr": (b"#?RADIANCE\n\n-Y 30000 +X 30000\n", "Scale it down"),
+        "sky.hdr": (b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 30000 +X 30000\n", "Scale it down"),
         "comment.png": (png(1, 1, b"zTXtComment\0\0" + zlib.compress(bytes(2**24))), "too large"),
         "heavy.webp": (b"RIFF\xff\xff\xff\x7fWEBPVP8X", "1,024 MiB"),
     }
@@ -62,6 +62,8 @@ def excessive(folder):
         (folder / name).write_bytes(data)
     with (folder / "heavy.webp").open("ab") as sparse:
         sparse.truncate(MAX_IMAGE_BYTES + 1)
+    with (folder / "sky.hdr").open("ab") as sparse:
+        sparse.truncate(MAX_IMAGE_BYTES // 2)
     for name in ("set", "huge"):
         save(folder / name / "a_color.png", waves(64, 64)[:, :3])
     (folder / "huge/a_rough.png").write_bytes(png(12_000, 12_000))

@@ -31,6 +31,9 @@ def png(width, height, *chunks):
     """Declares that size, and holds one grey pixel."""
     header = b"IHDR" + struct.pack(">IIB4x", width, height, 8)
     parts = header, *chunks, b"IDAT" + zlib.compress(b"\0\x80"), b"IEND"
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        (len(part) - 4).to_bytes(4) + part + zlib.crc32(part).to_bytes(4) for part in parts
-    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
+
+
+def chunk(content):
+    """Of a PNG, from its type and its data."""
+    return (len(content) - 4).to_bytes(4) + content + zlib.crc32(content).to_bytes(4)

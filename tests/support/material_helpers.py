@@ -1,10 +1,9 @@
-"""Reading a material folder with nothing but Pillow, and writing texture sets with
-known contents.
-"""
+"""Reading a material folder without the backend, and writing sets with known contents."""
 
 import json
 
 import numpy as np
+import OpenImageIO as oiio
 import torch
 from PIL import Image
 
@@ -18,8 +17,17 @@ CHANNELS = {
 
 
 def values(path):
-    array = np.atleast_3d(np.asarray(Image.open(path)))
-    return torch.from_numpy(array / np.iinfo(array.dtype).max).float().permute(2, 0, 1)[None]
+    """(1, C, H, W), as stored."""
+    if path.suffix in (".png", ".exr"):  # Pillow would drop the low byte of 16-bit colour.
+        array = oiio.ImageBuf(str(path), 0, 0, straight_alpha(oiio.ImageSpec())).get_pixels()
+    else:
+        array = np.atleast_3d(np.asarray(Image.open(path))) / 255
+    return torch.from_numpy(array).float().permute(2, 0, 1)[None]
+
+
+def straight_alpha(spec):
+    spec["oiio:UnassociatedAlpha"] = 1
+    return spec
 
 
 def record_of(folder):
@@ -36,12 +44,35 @@ def rmse(a, b):
 
 def save(path, image, **options):
     """From (1, C, H, W). One channel in a PNG gets 16 bits."""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     dtype = np.uint16 if image.shape[1] == 1 and path.suffix == ".png" else np.uint8
-    array = (
-        (image[0].permute(1, 2, 0).squeeze(2).numpy() * np.iinfo(dtype).max).round().astype(dtype)
-    )
-    Image.fromarray(array).save(path, **options)
+    levels = image[0].permute(1, 2, 0).squeeze(2).numpy() * np.iinfo(dtype).max
+    Image.fromarray(levels.round().astype(dtype)).save(path, **options)
+
+
+def save_deep(path, image, type="uint16", **attributes):
+    """From (1, C, H, W), as "uint8", "uint16", "half" or "float"."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _, channels, height, width = image.shape
+    spec = straight_alpha(oiio.ImageSpec(width, height, channels, type))
+    for name, value in attributes.items():
+        spec[name] = value
+    output = oiio.ImageOutput.create(str(path))
+    assert output.open(str(path), spec), output.geterror()
+    assert output.write_image(image[0].permute(1, 2, 0).contiguous().numpy())
+    output.close()
+
+
+def linear(srgb):
+    return torch.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+
+
+def noise(channels, width, height, seed):
+    """(1, C, H, W) from 0 to 1, smooth and tiling."""
+    white = torch.randn(1, channels, height, width, generator=torch.Generator().manual_seed(seed))
+    waves = torch.fft.fftfreq(height)[:, None] ** 2 + torch.fft.fftfreq(width) ** 2
+    smooth = torch.fft.ifft2(torch.fft.fft2(white) * torch.exp(-100 * waves)).real
+    return (smooth - smooth.min()) / (smooth.max() - smooth.min())
 
 
 def waves(width=96, height=64):

@@ -47,9 +47,8 @@ def coloured(gains, width=256, height=256):
 
 def matsynth_row(name, maps, description=None, tags=None, **images):
     def encoded(kind):
-        to_image(maps[:, CHANNELS[kind]], 16 if kind == "height" else 8).save(
-            file := io.BytesIO(), "PNG"
-        )
+        file = io.BytesIO()
+        to_image(maps[:, CHANNELS[kind]]).save(file, "PNG")
         return {"bytes": file.getvalue(), "path": None}
 
     metadata = {"description": description, "tags": tags, "physical_size": float("nan")}

@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from stablematerials.core.checks import MAX_ASPECT
 from stablematerials.core.errors import BadInput
+from stablematerials.core.library import MAP_SUFFIXES as SUFFIXES
 from stablematerials.files.pictures import read_image
-from stablematerials.files.sources import SUFFIXES, Source, find_maps, read_source
+from stablematerials.files.sources import Source, read_source
+from stablematerials.files.texture_sets import find_set
 from stablematerials.imaging.lazy import LazyImage
 from stablematerials.imaging.maps import to_channels
 
@@ -56,7 +58,7 @@ def material_sample(name: str, caption: str, source: Source, side: int, details:
         name,
         caption,
         tensors,
-        tuple(note for note in source.notes if note.startswith("The set has no")),
+        tuple(note for note in source.notes if " map, so it is " in note),
     )
 
 
@@ -83,8 +85,16 @@ def pictures_by_folder(root: Path) -> dict[Path, list[Path]]:
 
 def own_maps(folder: Path) -> dict[str, Path]:
     with suppress(BadInput):
-        return {kind: file for kind, file in find_maps(folder).items() if file.parent == folder}
+        return {kind: file.path for kind, file in find_set(folder, depth=0).maps.items()}
     return {}
+
+
+def data_maps(folder: Path) -> list[Path]:
+    """The pictures of a texture set there, but for its base colour."""
+    with suppress(BadInput):
+        found = find_set(folder, depth=0)
+        return [file for file in found.members if file != found.maps["basecolor"].path]
+    return []
 
 
 def words_in(name: str) -> str:
@@ -107,9 +117,7 @@ def written_caption(file: Path) -> str:
 def material_entries(root: Path, side: int, details: int) -> Iterator[Entry]:
     def read(folder: Path) -> Sample:
         source = read_source(folder)
-        if not source.folder and not any(
-            kind.startswith(("normal", "height")) for kind in find_maps(folder)
-        ):
+        if not source.bits.keys() & {"normal", "height"}:
             raise BadInput(
                 f"No normal or height map was found in {folder}.",
                 "Name them like Bricks_Normal.png.",
@@ -143,5 +151,5 @@ def texture_entries(root: Path, side: int) -> Iterator[Entry]:
         return Sample(file.stem, caption, {"tile": to_bytes(reduced(colour, side) * 2 - 1)})
 
     for folder, files in pictures_by_folder(root).items():
-        others = [file for kind, file in own_maps(folder).items() if kind != "basecolor"]
+        others = data_maps(folder)
         yield from ((key(file), partial(read, file)) for file in files if file not in others)

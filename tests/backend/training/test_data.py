@@ -75,7 +75,7 @@ def test_a_library_as_people_keep_it(tmp_path, caplog):
         "walls/overview.jpg",
         "oak_planks_4k/preview.png",
         "slate/T_Slate_BaseColor.png",
-        "slate/T_Slate_N.png",
+        "slate/T_Slate_Relief.png",
     ):
         save(library / file, waves()[:, :3])
     (library / "walls/everything").symlink_to(library)
