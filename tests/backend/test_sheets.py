@@ -1,10 +1,12 @@
 """Reading a batch's sheet. No model is involved."""
 
+import io
 import json
 import random
 import subprocess
 import sys
 
+import openpyxl
 import pytest
 from stablematerials.batch.rows import read_rows
 from stablematerials.batch.sheets import MAX_BYTES, MAX_ROWS
@@ -43,6 +45,11 @@ FORMS = {
     "list.txt": json.dumps(OBJECTS),
     "tabs.tsv": "text\tseed\tguidance\ttile\nred brick, old\t1234\t2.5\txy\ncafé 苔\t7\n",
     "tabs.txt": "text\tseed\tguidance\ttile\nred brick, old\t1234\t2.5\txy\ncafé 苔\t7\n",
+    "pandas.csv": ',text,seed,guidance,tile\n0,"red brick, old",1234,2.5,xy\n1,café 苔,7,,\n',
+    "Markdown.md": (
+        "## Walls\n\n| text | seed | guidance | tile |\n|:--|--:|-|---|\n"
+        "| red brick, old | 1234 | 2.5 | xy |\n| café 苔 | 7 | | |\n"
+    ),
     "list.json": json.dumps(OBJECTS, indent=1),
     "lines.jsonl": "\n".join(json.dumps(each | {"steps": None}) for each in OBJECTS),
 }
@@ -60,6 +67,59 @@ def read(tmp_path):
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_same_requests(read, name):
     assert [row.request for row in read(FORMS[name], name)] == EXPECTED
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    file = io.BytesIO()
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_workbook_reads_as_its_csv_and_keeps_its_row_numbers(read):
+    walls = [
+        ["Walls"],
+        [],
+        ["Prompt", "Seed", "Guidance", "Tile"],
+        ["red brick,\nold", 1234.0, 2.5, "xy"],
+        ["café 苔", "7"],
+    ]
+    rows = read(workbook(About=[["Made in May"]], Walls=walls), "a.xlsx")
+    assert [row.request for row in rows] == EXPECTED
+    assert [row.line for row in rows] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("sheets", "phrase"),
+    [
+        ({"A": [["text"], ["sand"]], "B": [["text"], ["oak"]]}, "worksheets 'A' and 'B'"),
+        ({"A": [["text"], ["sand"], ['="o"&"ak"']]}, "formula in A3"),
+        ({"A": [["sand"]]}, "no header"),
+    ],
+)
+def test_a_workbook_is_refused_where_rows_would_be_lost(read, sheets, phrase):
+    with pytest.raises(BadInput, match=phrase):
+        read(workbook(**sheets), "a.xlsx")
+
+
+def test_no_row_is_dropped_silently(read, caplog):
+    rows = read("oak,,\nid,text,notes\n1,sand,\n2,,forgot it\n,,later\n")
+    assert [(row.line, len(row.faults)) for row in rows] == [(3, 0), (4, 1)]
+    assert [message[:6] for message in caplog.messages] == ["Line 1", "Line 5"]
+
+
+def test_settings_in_plain_text_are_no_prompts(read):
+    rows = read("---\n- text: sand\n  seed: 1\nwall: old\n", "a.txt")
+    assert [row.request for row in rows] == [None, None, Request("wall: old")]
+
+
+def test_a_mask_from_the_height_is_no_path(read, tmp_path):
+    (row,) = read("text,edit,source,mask,mask amount\nmoss,repaint,.,Low,30%\n")
+    assert (row.request.mask, row.request.mask_amount) == ("low", 0.3)
 
 
 def test_plain_text_and_a_single_column_keep_their_punctuation(read):
@@ -124,7 +184,15 @@ def test_json_rows_have_their_lines(read):
     [
         ("a.csv", "text\nsand\ncafé".encode("cp1252"), "Line 3 of .* not in the encoding UTF-8"),
         ("a.txt", "sand".encode("utf-16-le"), "not text in the encoding UTF-8"),
-        ("a.xlsx", "PK", "CSV UTF-8"),
+        ("a.xlsx", "PK", "no Excel workbook"),
+        ("a.ods", "PK", "CSV UTF-8"),
+        ("a.yaml", "- text: sand\n", "A .yaml file cannot be read"),
+        ("a.txt", "Name, Prompt, Artist\nSand, fine sand, Jo\n", "no column 'Artist'"),
+        ("a.txt", "Prompt; Made by\nfine sand; Jo\n", "no column 'Made by'"),
+        ("a.txt", "Material,Seed\nsand,x\n", "looks like a table"),
+        ("a.txt", "red brick;1\nsand;2\n", "looks like a table"),
+        ("a.txt", "text    seed\nsand    1\n", "looks like a table"),
+        ("a.md", "| what | who |\n|---|---|\n| sand | Jo |\n", "looks like a table"),
         ("a.csv", "sand,1\n", "no header"),
         ("a.csv", "text,sede\nsand,1\n", "Line 1: There is no column 'sede'. Did you mean seed"),
         ("a.txt", "text,sede\nsand,1\n", "There is no column 'sede'"),
