@@ -1,6 +1,4 @@
-"""Build the Blender extension: a zip per platform in dist/, and an index that Blender can update
-from.
-"""
+"""Build the Blender extension in dist/: a zip per platform, and an index to update from."""
 
 import argparse
 import hashlib
@@ -36,40 +34,28 @@ class Platform:
         return WHEELS / f"{self.name}.txt"
 
 
-MANYLINUX = (
-    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 16, -1)),
-    "manylinux2014_x86_64",
-)
+MANYLINUX = [f"manylinux_2_{minor}_x86_64" for minor in range(28, 16, -1)]
 PLATFORMS = {
-    "linux-x64": Platform("linux-x64", "x86_64-manylinux_2_28", MANYLINUX),
+    "linux-x64": Platform(
+        "linux-x64", "x86_64-manylinux_2_28", (*MANYLINUX, "manylinux2014_x86_64")
+    ),
     "windows-x64": Platform("windows-x64", "x86_64-pc-windows-msvc", ("win_amd64",)),
     "macos-arm64": Platform("macos-arm64", "aarch64-apple-darwin", ("macosx_14_0_arm64",)),
 }
-THIS_PLATFORM = {"Linux": "linux-x64", "Windows": "windows-x64", "Darwin": "macos-arm64"}[
-    platform.system()
-]
+SYSTEMS = {"Linux": "linux-x64", "Windows": "windows-x64", "Darwin": "macos-arm64"}
 
 
 def run(module: str, *arguments: str | Path) -> str:
     command = [sys.executable, "-m", module, *arguments]
     # The oldest macOS that torch has wheels for.
     variables = {"MACOSX_DEPLOYMENT_TARGET": "14.0", **os.environ}
-    return subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=variables
-    ).stdout
+    return subprocess.check_output(command, text=True, cwd=ROOT, env=variables)
 
 
 def resolve(target: Platform, python: str, *options: str) -> list[str]:
     """Everything that the backend needs there, as exact versions."""
-    where = [
-        "--python-platform",
-        target.triple,
-        "--python-version",
-        python,
-        "--only-binary",
-        ":all:",
-    ]
-    plain = ["--quiet", "--no-header", "--no-annotate", "--system-certs"]
+    where = [f"--python-platform={target.triple}", f"--python-version={python}"]
+    plain = ["--only-binary=:all:", "--quiet", "--no-header", "--no-annotate", "--system-certs"]
     return run("uv", "pip", "compile", "pyproject.toml", *where, *plain, *options).split()
 
 
@@ -86,22 +72,9 @@ def download(target: Platform, python: str, requirements: list[str], *options: s
     key = hashlib.sha256(repr((target.name, python, requirements)).encode()).hexdigest()[:12]
     folder = WHEELS / "downloads" / key
     if not (folder / "complete").exists():
-        where = [
-            f"--python-version={python}",
-            "--only-binary=:all:",
-            *(f"--platform={tag}" for tag in target.tags),
-        ]
-        run(
-            "pip",
-            "download",
-            "--quiet",
-            "--no-deps",
-            "--dest",
-            folder,
-            *where,
-            *options,
-            *requirements,
-        )
+        where = [f"--python-version={python}", *(f"--platform={tag}" for tag in target.tags)]
+        plain = ["--only-binary=:all:", "--quiet", "--no-deps"]
+        run("pip", "download", "--dest", folder, *where, *plain, *options, *requirements)
         (folder / "complete").touch()
     return sorted(folder.glob("*.whl"))
 
@@ -131,9 +104,8 @@ def manifest(target: Platform) -> str:
 
 def add_uv(archive: zipfile.ZipFile, target: Platform) -> str:
     name = "uv.exe" if target.name.startswith("windows") else "uv"
-    with zipfile.ZipFile(
-        download(target, "3.11", (WHEELS / "uv.txt").read_text().split())[0]
-    ) as wheel:
+    (path,) = download(target, "3.11", (WHEELS / "uv.txt").read_text().split())
+    with zipfile.ZipFile(path) as wheel:
         for member in wheel.namelist():
             if member.endswith(f"/scripts/{name}"):
                 archive.writestr(f"bundle/{name}", wheel.read(member))
@@ -143,12 +115,11 @@ def add_uv(archive: zipfile.ZipFile, target: Platform) -> str:
 
 
 def add_offline_wheels(archive: zipfile.ZipFile, target: Platform, python: str, torch: str) -> None:
-    backend = [] if torch == "pypi" else ["--torch-backend", torch]
-    index = (
-        []
-        if torch == "pypi"
-        else ["--extra-index-url", f"https://download.pytorch.org/whl/{torch}"]
-    )
+    backend = []
+    index = []
+    if torch != "pypi":
+        backend = ["--torch-backend", torch]
+        index = ["--extra-index-url", f"https://download.pytorch.org/whl/{torch}"]
     requirements = resolve(target, python, "--constraint", f"wheels/{target.pins.name}", *backend)
     for wheel in download(target, python, requirements, *index):
         archive.write(wheel, f"bundle/wheels/{wheel.name}", zipfile.ZIP_STORED)
@@ -158,14 +129,13 @@ def build_zip(target: Platform, wheel: Path, out: Path, offline: dict[str, str] 
     variant = f"-offline-py{offline['python']}-{offline['torch']}" if offline else ""
     path = out / f"stablematerials-{VERSION}-{target.name}{variant}.zip"
     addon = ROOT / "blender_addon"
-    with zipfile.ZipFile(
-        draft := path.with_suffix(".partial"), "w", zipfile.ZIP_DEFLATED
-    ) as archive:
+    draft = path.with_suffix(".partial")
+    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("blender_manifest.toml", manifest(target))
         archive.write(ROOT / "LICENSE", "LICENSE")
         for module in sorted(addon.rglob("*.py")):
             archive.write(module, module.relative_to(addon))
-        for module in sorted([*BACKEND.glob("core/*.py"), *BACKEND.glob("batch/*.py")]):
+        for module in sorted(BACKEND.glob("core/*.py")):
             archive.write(module, module.relative_to(BACKEND))
         archive.write(wheel, f"bundle/{wheel.name}", zipfile.ZIP_STORED)
         archive.write(target.pins, "bundle/pins.txt")
@@ -175,56 +145,46 @@ def build_zip(target: Platform, wheel: Path, out: Path, offline: dict[str, str] 
             "digest": content_digest(wheel, target.pins),
             "wheel": wheel.name,
             "offline": offline,
+            "uv": add_uv(archive, target),
         }
-        archive.writestr("bundle/bundle.json", json.dumps({**facts, "uv": add_uv(archive, target)}))
+        archive.writestr("bundle/bundle.json", json.dumps(facts))
     return draft.replace(path)
 
 
 def write_index(out: Path) -> None:
-    """A static extension repository: serve `out`, and give Blender the address of its
-    index.json.
-    """
+    """A static extension repository: serve `out`, and give Blender its index.json."""
     entries = []
     for target in PLATFORMS.values():
-        if (path := out / f"stablematerials-{VERSION}-{target.name}.zip").exists():
-            with zipfile.ZipFile(path) as archive:
-                entry = tomllib.loads(archive.read("blender_manifest.toml").decode())
-            digest = hashlib.sha256(data := path.read_bytes()).hexdigest()
-            file = {
-                "archive_url": f"./{path.name}",
-                "archive_size": len(data),
-                "archive_hash": f"sha256:{digest}",
-            }
-            entries.append(entry | file)
-    (out / "index.json").write_text(
-        json.dumps({"version": "v1", "blocklist": [], "data": entries}, indent=2) + "\n"
-    )
+        path = out / f"stablematerials-{VERSION}-{target.name}.zip"
+        if not path.exists():
+            continue
+        with zipfile.ZipFile(path) as archive:
+            entry = tomllib.loads(archive.read("blender_manifest.toml").decode())
+        entry["archive_url"] = f"./{path.name}"
+        entry["archive_size"] = path.stat().st_size
+        entry["archive_hash"] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+        entries.append(entry)
+    index = {"version": "v1", "blocklist": [], "data": entries}
+    (out / "index.json").write_text(json.dumps(index, indent=2) + "\n")
+
+
+def parse_arguments() -> argparse.Namespace:
+    pythons = "; ".join(f"{python} for {blenders}" for python, blenders in BLENDER_PYTHONS.items())
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--platform", nargs="+", choices=PLATFORMS, help="default: all, or with --offline this one")
+    add("--offline", action="store_true", help="include every wheel, to set up with no network")
+    add("--python", choices=BLENDER_PYTHONS, default="3.11", help=f"with --offline: {pythons}")
+    add("--torch", default="pypi", help="with --offline: pypi (default), cpu, cu126, cu130, xpu...")
+    add("--update-pins", action="store_true", help="resolve wheels/*.txt afresh, and build nothing")
+    add("--out", type=Path, default=ROOT / "dist")
+    return parser.parse_args()
 
 
 def main() -> None:
-    pythons = "; ".join(f"{python} for {blenders}" for python, blenders in BLENDER_PYTHONS.items())
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--platform", nargs="+", choices=PLATFORMS, help="default: all, or with --offline this one"
-    )
-    parser.add_argument(
-        "--offline", action="store_true", help="include every wheel, to set up with no network"
-    )
-    parser.add_argument(
-        "--python", choices=BLENDER_PYTHONS, default="3.11", help=f"with --offline: {pythons}"
-    )
-    parser.add_argument(
-        "--torch", default="pypi", help="with --offline: pypi (default), cpu, cu126, cu130, xpu..."
-    )
-    parser.add_argument(
-        "--update-pins", action="store_true", help="resolve wheels/*.txt afresh, and build nothing"
-    )
-    parser.add_argument("--out", type=Path, default=ROOT / "dist")
-    arguments = parser.parse_args()
-    targets = [
-        PLATFORMS[name]
-        for name in arguments.platform or ([THIS_PLATFORM] if arguments.offline else PLATFORMS)
-    ]
+    arguments = parse_arguments()
+    usual = [SYSTEMS[platform.system()]] if arguments.offline else list(PLATFORMS)
+    targets = [PLATFORMS[name] for name in arguments.platform or usual]
     if arguments.update_pins:
         for target in targets:
             update_pins(target)

@@ -10,8 +10,6 @@ from typing import get_args
 import bpy
 
 from . import api
-from .batch import Row, checked_batch, locked, run_and_print, say
-from .core import home
 from .core.errors import BadInput, Failure
 from .core.library import Folder
 from .core.messages import Material
@@ -30,9 +28,9 @@ from .core.options import (
 )
 from .engine.hardware import BUILDS
 from .jobs import maintenance
+from .jobs.batch import run_batch
 from .jobs.lanes import Job
-from .jobs.making import batch_engine, generation_job
-from .scene.asset_library import AssetLibrary, Labels
+from .jobs.making import generation_job, with_preferences
 from .scene.targets import Projection
 
 
@@ -86,34 +84,8 @@ def generate(arguments: Namespace) -> None:
 
 def batch(arguments: Namespace) -> int:
     api.choose_targets([], arguments.tile_size, arguments.projection)  # Refuses a bad tile size.
-    with batch_engine(
-        **api.worker_settings(arguments.model, arguments.device, arguments.precision)
-    ) as engine:
-        if not (checked := checked_batch(arguments, engine)):
-            return 0
-        root = home.absolute(arguments.library or checked.out / "library")
-        bpy.ops.wm.read_homefile(use_empty=True, use_factory_startup=True, load_ui=False)
-        with locked(root, ".library.lock"):
-            library = AssetLibrary(root)
-
-            def shelve(row: Row, material: Material) -> None:
-                placement = (
-                    row.tile_size or arguments.tile_size,
-                    arguments.projection == "triplanar",
-                )
-                is_one_of_several = row.name and row.request and row.request.count > 1
-                name = f"{row.name} {material.seed}" if is_one_of_several else row.name
-                library.add(
-                    Folder.read(material.folder), Labels(name, row.catalog, row.tags, *placement)
-                )
-
-            try:
-                return run_and_print(checked, arguments.json, shelve)
-            finally:
-                counts = ", ".join(
-                    f"{count:,} {outcome}" for outcome, count in library.outcomes.items()
-                )
-                say(f"Asset library: {root} ({counts or 'nothing added'})")
+    settings = api.worker_settings(arguments.model, arguments.device, arguments.precision)
+    return run_batch(arguments, with_preferences(settings))
 
 
 def export(arguments: Namespace) -> None:

@@ -1,20 +1,8 @@
 """A sheet of prompts becomes a folder of materials."""
 
-from .commands import checked_batch, own_engine, run_and_print, run_batch
-from .engine import Engine
+from .commands import own_engine, run_batch, run_command
 from .output import locked
-from .report import Summary, counted, say
+from .report import Summary
 from .rows import Row
 
-__all__ = [
-    "Engine",
-    "Row",
-    "Summary",
-    "checked_batch",
-    "counted",
-    "locked",
-    "own_engine",
-    "run_and_print",
-    "run_batch",
-    "say",
-]
+__all__ = ["Row", "Summary", "locked", "own_engine", "run_batch", "run_command"]

@@ -1,4 +1,4 @@
-"""The ways to start a batch: from Python, and from either command line."""
+"""The ways to start a batch: from Python, from the command line, and from Blender."""
 
 import os
 import sys
@@ -13,11 +13,12 @@ from ..core import home
 from ..core.client import WorkerClient
 from ..core.messages import Material, json_line
 from ..core.options import print_material, request_options
-from ..core.request import Precision
+from ..core.request import Precision, Request
 from .engine import Engine
 from .report import Summary, counted, say
 from .rows import Row, read_rows
 from .running import Batch, Receiver
+from .supervisor import Supervisor
 
 PathName = str | PathLike[str]
 
@@ -62,43 +63,64 @@ def own_engine(model: PathName | None, device: str, precision: str) -> Iterator[
         engine.stop()
 
 
-def checked_batch(arguments: Namespace, engine: Engine) -> Batch | None:
-    """None if checking was all that was asked for."""
-    batch = _open(arguments.sheet, request_options(arguments), engine, arguments.out)
-    missing = batch.check(arguments.skip_bad)
-    if not arguments.check:
-        return batch
-    for row, requests in missing.items() if arguments.json else ():
-        print(
-            *(json_line({"line": row.line, "request": each.to_json()}) for each in requests),
-            sep="",
-            end="",
-        )
-    total = sum(each.count for requests in missing.values() for each in requests)
-    say(f"{counted(total, 'material')} to make.")
-    return None
-
-
-def run_and_print(
-    batch: Batch, as_json: bool, receive: Receiver = lambda row, material: None
-) -> int:
-    """Returns the exit status."""
+def run_command(arguments: Namespace) -> int:
+    """`stablematerials batch`. Returns the exit status."""
+    supervisor = Supervisor() if arguments.supervised else None
 
     def announce(row: Row, material: Material) -> None:
-        receive(row, material)
-        print_material(material, as_json, line=row.line)
+        print_material(material, arguments.json, line=row.line)
 
-    say(str(summary := batch.run(announce)))
+    with own_engine(arguments.model, arguments.device, arguments.precision) as engine:
+        batch = _open(arguments.sheet, request_options(arguments), engine, arguments.out)
+        missing = batch.check(arguments.skip_bad)
+        if arguments.check:
+            _print_missing(missing, arguments.json)
+            return 0
+        if supervisor:
+            return _run_supervised(batch, supervisor)
+        return _run(batch, announce)
+
+
+def _print_missing(missing: dict[Row, list[Request]], as_json: bool) -> None:
+    total = 0
+    for row, requests in missing.items():
+        for request in requests:
+            total += request.count
+            if as_json:
+                print(json_line({"line": row.line, "request": request.to_json()}), end="")
+    sys.stdout.flush()
+    say(f"{counted(total, 'material')} to make.")
+
+
+def _run(batch: Batch, receive: Receiver) -> int:
+    summary = batch.run(receive)
+    say(str(summary))
     if summary.stopped:
         raise summary.stopped
     return summary.exit_status
 
 
+def _run_supervised(batch: Batch, supervisor: Supervisor) -> int:
+    def hand_over(row: Row, material: Material) -> None:
+        assert row.request
+        labels = {
+            "line": row.line,
+            "count": row.request.count,
+            "name": row.name,
+            "catalog": row.catalog,
+            "tags": row.tags,
+            "tile_size": row.tile_size,
+        }
+        supervisor.tell("material", material=material.to_json(), row=labels)
+
+    supervisor.tell("started", out=batch.out)
+    try:
+        return _run(batch, hand_over)
+    finally:
+        supervisor.tell("ended")
+
+
 def _open(sheet: PathName, defaults: dict[str, Any], engine: Engine, out: PathName | None) -> Batch:
     path = home.absolute(sheet)
-    return Batch(
-        path,
-        read_rows(path, defaults),
-        engine,
-        home.absolute(out) if out else home.materials_folder(),
-    )
+    folder = home.absolute(out) if out else home.materials_folder()
+    return Batch(path, read_rows(path, defaults), engine, folder)

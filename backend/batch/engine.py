@@ -2,8 +2,8 @@
 
 import subprocess
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,6 @@ class Engine:
     worker: WorkerClient
     python: Path
     settings: Mapping[str, Any]  # The model, and perhaps the device and the precision.
-    # Blender converts some pictures.
-    prepared: Callable[[Request], AbstractContextManager[Request]] = nullcontext
 
     def ask(self, message: Event, listener: Listener | None = None) -> None:
         patience = self.worker.patience_seconds
@@ -55,6 +53,5 @@ class Engine:
     def _send(
         self, command: str, request: Request, listener: Listener | None, **more: object
     ) -> None:
-        with self.prepared(request) as readable:
-            message = {"command": command, "request": readable.to_json()}
-            self.ask({**message, **self.settings, **more}, listener)
+        message = {"command": command, "request": request.to_json(), **self.settings, **more}
+        self.ask(message, listener)

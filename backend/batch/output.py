@@ -12,9 +12,8 @@ import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import fields, replace
-from functools import cache
 from itertools import filterfalse, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,6 @@ from ..core.errors import BadInput
 from ..core.library import MAP_SUFFIXES, PREVIEW, Folder, history
 from ..core.messages import MAX_MESSAGE_BYTES, Material, json_line
 from ..core.request import Request
-from .report import say
 from .rows import PATHS, Row
 
 LABEL = "batch.json"
@@ -174,20 +172,8 @@ class OutputFolder:
         shutil.rmtree(bench, ignore_errors=True)
 
 
-@contextmanager
-def locked(folder: Path, name: str = ".batch.lock") -> Iterator[None]:
-    """Creates the folder, and waits for any other batch that is writing to it."""
-
-    @cache  # Said once.
-    def announce() -> None:
-        say(f"Waiting for another batch, which is writing to {folder}.")
-
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(disk.locked(folder / name, announce))
-        except OSError as error:
-            raise disk.unwritable(folder, error) from error
-        yield
+def locked(folder: Path) -> AbstractContextManager[None]:
+    return disk.locked_output(folder, ".batch.lock")
 
 
 def _runs(request: Request, seeds: list[int]) -> list[Request]:

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from functools import partial
 from typing import Self
@@ -79,11 +79,9 @@ def generate(arguments: Namespace) -> int:
 
 
 def batch(arguments: Namespace) -> int:
-    from ..batch import checked_batch, own_engine, run_and_print
+    from ..batch import run_command
 
-    with own_engine(arguments.model, arguments.device, arguments.precision) as engine:
-        checked = checked_batch(arguments, engine)
-        return run_and_print(checked, arguments.json) if checked else 0
+    return run_command(arguments)
 
 
 def export(arguments: Namespace) -> int:
@@ -169,6 +167,7 @@ def parser() -> Parser:
 
     command = commands.add_parser("batch", help=BATCH_HELP)
     add_batch_arguments(command)
+    command.add_argument("--supervised", action="store_true", help=SUPPRESS)  # By Blender.
     command.set_defaults(run=batch)
 
     command = commands.add_parser("export", help="pack a material's maps for a game engine")

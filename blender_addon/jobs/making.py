@@ -2,21 +2,17 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from os import fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import bpy
 
-from ..batch import Engine
-from ..core import disk, home
+from ..core import disk
 from ..core.errors import BadInput
 from ..core.library import Folder
 from ..core.messages import Event, Listener, Material
-from ..core.options import ProgressLog
 from ..core.request import Request
 from ..preferences import chosen_model, preferences
 from ..scene import materials
@@ -48,30 +44,9 @@ def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) 
     python = engine_python()
     scratch, files = _as_files(options)
     request = replace(request, **files)
-    message = {"command": "generate", "request": request.to_json(), **_with_preferences(settings)}
+    message = {"command": "generate", "request": request.to_json(), **with_preferences(settings)}
     title = " ".join(request.text.split()) or (request.edit or "from image").capitalize()
     return Job(title, _in_worker(python, message, scratch), receive)
-
-
-@contextmanager
-def batch_engine(**settings: Any) -> Iterator[Engine]:
-    """The add-on's worker, with Blender to read the pictures that only it can."""
-
-    @contextmanager
-    def prepared(request: Request) -> Iterator[Request]:
-        paths = {name: Path(path) for name in ("image", "mask") if (path := getattr(request, name))}
-        scratch, files = _as_files(paths)
-        with scratch:
-            yield replace(request, **files)
-
-    settings = _with_preferences(settings)
-    settings["model"] = fspath(settings["model"] or home.default_model())
-    python = engine_python()(Job("Batch", lambda job: None, watch=ProgressLog()))
-    engine = Engine(session.current().worker, python, settings, prepared)
-    try:
-        yield engine
-    finally:
-        engine.stop()
 
 
 def _as_files(
@@ -93,7 +68,7 @@ def _as_files(
     return scratch, files
 
 
-def _with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
     chosen = preferences()
     given = {name: value for name, value in settings.items() if value is not None}
     model = given.pop("model", None) or chosen_model()

@@ -2,13 +2,25 @@
 
 import importlib
 import json
+import os
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import PACKAGE, add, images_of, make_folder, other_blender, probe, srgb
+from blender_helpers import (
+    PACKAGE,
+    add,
+    images_of,
+    make_folder,
+    other_blender,
+    probe,
+    srgb,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -116,6 +128,41 @@ def test_ctrl_c_stops_a_batch_although_blender_would_ignore_it(
         and len(list(tmp_path.glob("*/material.json"))) == 1
     )
     assert list(tmp_path.glob("reports/*/report.csv"))
+
+
+def test_a_check_a_bad_sheet_and_a_library_that_fails(addon, tmp_path, capsys):
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_text("text,seed\nsand,1\nmoss,2\n")
+    out = tmp_path / "out"
+    arguments = ["batch", str(sheet), "--sample-size=64", "--steps=1", f"--out={out}"]
+    assert addon.command.main([*arguments, "--check", "--json", "--negative=--wet"]) == 0
+    printed = capsys.readouterr()
+    requests = [json.loads(line)["request"] for line in printed.out.splitlines()]
+    assert [request["negative"] for request in requests] == ["--wet", "--wet"]
+    assert printed.err.endswith("2 materials to make.\n")
+    assert not out.exists()
+
+    (out / "library/.stablematerials/draft@").mkdir(parents=True)  # Where Blender writes first.
+    assert addon.command.main(arguments) == 1
+    *_, library, error = capsys.readouterr().err.splitlines()
+    assert library.endswith("(nothing added)")
+    assert error.startswith("Error: The batch stopped. Cannot write to the asset library")
+    assert len(list(out.glob("*/material.json"))) == 1
+
+    sheet.write_text("text,sede\nsand,1\n")
+    assert addon.command.main(arguments) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_batch_ends_when_blender_is_killed(tmp_path):
+    (tmp_path / "sheet.txt").write_text("sand\n")
+    script = "enable().command.main(['batch', sys.argv[1], '--count=64', '--steps=50'])"
+    with other_blender(script, tmp_path / "sheet.txt", seconds=None) as blender:
+        assert "Checking 1 row.\n" in blender.stdout
+        children = Path(f"/proc/{blender.pid}/task/{blender.pid}/children").read_text()
+        blender.kill()
+    (batch,) = children.split()
+    wait_for(lambda: not os.access(f"/proc/{batch}/cwd", os.F_OK), 60)
 
 
 def test_an_asset_shows_its_maps_at_its_tile_size(shelve):
