@@ -58,7 +58,7 @@ def applying(sizes: list[int]) -> Iterator[dict[str, Any]]:
             folder = library.Folder.read(next(Path(out).iterdir()))
             for name, count, faces, projection in SCENES:
                 chosen = targets.snapshot(scene(count, faces), projection)
-                preparing = materials.preparing(folder, projection == "triplanar")
+                preparing = materials.preparing(folder)
                 ticks = milliseconds(chain(preparing, targets.applying(folder, chosen, 1.0)))
                 yield {"size": size, "onto": name, "longest": max(ticks), "total": sum(ticks)}
 

@@ -7,7 +7,7 @@ import bpy
 
 from . import api, command
 from .jobs import session
-from .scene import controls
+from .scene import controls, upkeep
 from .ui import (
     edit_operators,
     engine_operators,
@@ -20,7 +20,7 @@ from .ui import (
 
 __all__ = ["api", "register", "unregister"]
 
-_MODULES = (session, controls, settings, thumbnails)
+_MODULES = (session, controls, upkeep, settings, thumbnails)
 _CLASSES = (
     preferences_page.Preferences,
     *operators.CLASSES,

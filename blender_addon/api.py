@@ -21,7 +21,8 @@ from .engine.environment import State
 from .engine.hardware import BUILDS
 from .jobs import maintenance, session
 from .jobs.making import Picture, Source, export_job, generation_job, regeneration_job
-from .scene import materials, targets
+from .scene import layers as layering
+from .scene import materials, nodes, painting, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset
 from .scene.paths import absolute
@@ -35,6 +36,8 @@ __all__ = [
     "download",
     "export",
     "generate",
+    "layer",
+    "layers",
     "mark_as_asset",
     "refine",
     "regenerate",
@@ -112,6 +115,38 @@ def apply(
     return apply_to(Folder.read(absolute(folder)), chosen, tile_size, projection)
 
 
+def layer(
+    base: bpy.types.Material,
+    top: Source,
+    by: str = "low",
+    amount: float | None = None,
+    *,
+    mask: bpy.types.Image | None = None,
+    **settings: Any,
+) -> bpy.types.Material:
+    """Put `top`, a generated material or a folder, over `base`, which is changed and returned.
+
+    `by` is "low", "high", "slope", "height" or "paint". `settings` are those of `Layer.adjust`.
+    """
+    if not isinstance(base, bpy.types.Material):
+        raise BadInput(f"A layer cannot go on {quote(base)}.", "Give a generated material.")
+    if mask is not None and (by != "paint" or not isinstance(mask, bpy.types.Image)):
+        raise BadInput("A mask is an image to paint with.", 'Give a bpy image, and by="paint".')
+    shown = top if isinstance(top, bpy.types.Material) else Folder.read(absolute(top))
+    added = layering.add(base, shown, by, amount, **settings)
+    if mask:
+        painting.use_image(added, mask)
+    elif by == "paint":
+        for obj in filter(painting.can_be_painted, nodes.users(base)):
+            painting.prepare(obj, added)
+    return base
+
+
+def layers(material: bpy.types.Material) -> list[layering.Layer]:
+    """From the lowest up."""
+    return layering.of(material)
+
+
 def regenerate(
     material: bpy.types.Material,
     size: int | None = None,
@@ -180,7 +215,7 @@ def apply_to(
             f"Any other objects have the material, which is in {folder.path}",
         )
     if not chosen:
-        return materials.obtain(folder, None if projection == "triplanar" else 1.0, tile_size)
+        return materials.obtain(folder, tile_size, projection)
     return applied.material
 
 

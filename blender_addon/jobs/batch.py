@@ -111,7 +111,7 @@ class Shelver:
             catalog=row["catalog"],
             tags=tuple(row["tags"]),
             tile_size=row["tile_size"] or self.arguments.tile_size,
-            triplanar=self.arguments.projection == "triplanar",
+            projection=self.arguments.projection,
         )
         self.library.add(Folder.read(material.folder), labels)
         print_material(material, self.arguments.json, line=row["line"])

@@ -31,7 +31,7 @@ class Labels:
     catalog: str
     tags: tuple[str, ...]
     tile_size: float
-    triplanar: bool
+    projection: str
 
 
 class AssetLibrary:
@@ -82,7 +82,7 @@ class AssetLibrary:
 
     def _write(self, folder: Folder, labels: Labels, file: Path) -> None:
         try:
-            material = materials.obtain(folder, None if labels.triplanar else 1.0, labels.tile_size)
+            material = materials.obtain(folder, labels.tile_size, labels.projection)
             material.name = labels.name or material.name
             materials.mark_as_asset(material)
             materials.add_tags(material, labels.tags)

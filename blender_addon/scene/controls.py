@@ -3,201 +3,217 @@
 They store nothing of their own, so the nodes stay the only truth.
 """
 
+import colorsys
+import math
 from typing import Any
 
 import bpy
 from bpy.props import BoolProperty, FloatProperty, FloatVectorProperty
+from mathutils import Color
 
-from . import nodes
-from .graph import socket
+from ..core.errors import BadInput
+from ..core.library import MAPS
+from . import legacy, nodes, surface
+from .graph import first_of_type, socket
+from .images import colour_range, own_maps
 
-# Of the coordinates that enter the Mapping node.
-METRES_PER_UNIT = "stablematerials_metres_per_unit"
-ASPECT = "stablematerials_aspect"  # Height over width of the maps.
+# For each control, the name of its input on the material's node group, and what that takes.
+INPUTS = {label.lower().replace(" ", "_"): label for label in surface.ALL_INPUTS}
+PORTS = {control: surface.ALL_INPUTS[label] for control, label in INPUTS.items()}
+LENGTHS = ("tile_size", "displacement")  # In metres, where nodes count in the scene's units.
+COLOUR_CONTROLS = ("color", "hue", "saturation", "value")
 
 
-def _node(controls: Any, name: str) -> Any:
-    return controls.id_data.node_tree.nodes[name]
-
-
-def _of_type(controls: Any, kind: str) -> Any:
-    return next(node for node in controls.id_data.node_tree.nodes if node.type == kind)
+def available(material: bpy.types.Material) -> list[str]:
+    """The controls that work on it. There are none once its nodes have been taken apart."""
+    if is_grouped(material):
+        inputs = nodes.base(material).inputs
+        return [control for control, label in INPUTS.items() if label in inputs]
+    if legacy.is_as_built(material):
+        return [*legacy.CONTROLS, *COLOUR_CONTROLS]
+    return list(legacy.CONTROLS) if legacy.is_intact(material) else []
 
 
 def is_intact(material: bpy.types.Material) -> bool:
-    """Whether the nodes that the controls adjust are all still there."""
-    tree = material.node_tree
-    if not tree or METRES_PER_UNIT not in material or nodes.MAPPING not in tree.nodes:
+    return is_grouped(material) or legacy.is_intact(material)
+
+
+def is_grouped(material: bpy.types.Material) -> bool:
+    if not nodes.base(material):
         return False
-    needed = [nodes.TINT, nodes.ROUGHNESS, nodes.METAL, nodes.RELIEF, nodes.DISPLACEMENT]
-    needed += (
-        [] if is_triplanar(material) else [nodes.VARIATION, nodes.TURN_NORMAL, nodes.NORMAL_MAP]
+    needed = ("BSDF_PRINCIPLED", "OUTPUT_MATERIAL")
+    return all(first_of_type(material.node_tree, kind) for kind in needed)
+
+
+def read(material: bpy.types.Material, control: str) -> Any:
+    if node := nodes.base(material):
+        return read_input(node, control)
+    if legacy.is_intact(material) and control in legacy.CONTROLS:
+        return legacy.read(material, control)
+    if control == "color" and (image := own_maps(material).get("basecolor")):
+        return colour_range(image)["Average"]
+    return PORTS[control].default
+
+
+def write(material: bpy.types.Material, control: str, value: Any) -> None:
+    if legacy.is_intact(material) and control in legacy.CONTROLS:
+        legacy.write(material, control, value)
+        return
+    require_group(material)
+    base = nodes.base(material)
+    before = read_input(base, control)
+    for node in material.node_tree.nodes:
+        # A layer of the same maps, such as a wet one, keeps in step unless it was set apart.
+        is_twin = surface.is_surface(node) and node.node_tree == base.node_tree
+        if is_twin and read_input(node, control) == before:
+            write_input(node, control, value)
+    if control == "displacement":
+        nodes.switch_displacement(material, base.inputs["Displacement"].default_value)
+    refresh(material)
+
+
+def read_input(node: Any, control: str) -> Any:
+    if INPUTS[control] not in node.inputs:
+        return PORTS[control].default
+    value = node.inputs[INPUTS[control]].default_value
+    if control in LENGTHS:
+        return value * bpy.context.scene.unit_settings.scale_length
+    if control == "override_metal":
+        return value > 0.5
+    return value if isinstance(value, float) else value[:]
+
+
+def write_input(node: Any, control: str, value: Any) -> None:
+    if control in LENGTHS:
+        value = value / bpy.context.scene.unit_settings.scale_length
+    if INPUTS[control] in node.inputs:
+        node.inputs[INPUTS[control]].default_value = value
+
+
+def settings(material: bpy.types.Material) -> dict[str, Any]:
+    """What its controls are set to. `color` is left out until one has been chosen."""
+    if node := nodes.base(material):
+        return node_settings(node)
+    values = {control: legacy.read(material, control) for control in legacy.CONTROLS}
+    return values | {"tint": values["tint"][:]}
+
+
+def node_settings(node: Any) -> dict[str, Any]:
+    values = {control: read_input(node, control) for control in INPUTS}
+    if not has_chosen_colour(node):
+        del values["color"]
+    return values
+
+
+def has_chosen_colour(node: Any) -> bool:
+    average = surface.average_colour(node.node_tree)
+    return math.dist(read_input(node, "color")[:3], average[:3]) > 1e-5
+
+
+def reset_color(material: bpy.types.Material) -> None:
+    if node := nodes.base(material):
+        write(material, "color", surface.average_colour(node.node_tree))
+        for control in COLOUR_CONTROLS[1:]:
+            write(material, control, PORTS[control].default)
+
+
+def assume_uv_size(material: bpy.types.Material, size: float) -> None:
+    """Follow the UVs of objects that have not been measured, taking them to span `size`."""
+    for node in filter(surface.is_surface, material.node_tree.nodes):
+        node.inputs["UV Size"].default_value = size
+
+
+def adjustments(material: bpy.types.Material) -> dict[str, Any]:
+    """What an export bakes into the maps, as the fields of the backend's `Adjustments`."""
+    if not is_intact(material):
+        return {}
+    values = settings(material)
+    kept = ("hue", "saturation", "value", "roughness", "normal_strength", "emission")
+    baked = {control: values[control] for control in kept if control in values}
+    baked["tint"] = Color(values["tint"][:3]).from_scene_linear_to_rec709_linear()[:]
+    if "color" in values:
+        srgb = Color(values["color"][:3]).from_scene_linear_to_srgb()
+        baked["color"] = "#" + bytes(round(255 * min(max(part, 0), 1)) for part in srgb).hex()
+    if values["override_metal"]:
+        baked["metal"] = values["metal"]
+    return baked
+
+
+def refresh(material: bpy.types.Material) -> None:
+    """Bring along what cannot read the nodes: Solid view, and the exporters' mapping."""
+    hue, saturation, value = colorsys.rgb_to_hsv(*read(material, "color")[:3])
+    colour = colorsys.hsv_to_rgb(
+        (hue + read(material, "hue") + 0.5) % 1,
+        min(saturation * read(material, "saturation"), 1),
+        value * read(material, "value"),
     )
-    kinds = {node.type for node in tree.nodes}
-    return (
-        all(name in tree.nodes for name in needed)
-        and {"BSDF_PRINCIPLED", "OUTPUT_MATERIAL"} <= kinds
+    tint = read(material, "tint")
+    material.diffuse_color = (*(min(a * b, 1) for a, b in zip(colour, tint, strict=False)), 1)
+    nodes.place_for_exporters(material)
+
+
+def require_group(material: bpy.types.Material) -> None:
+    """A material from 0.2.0 gets its group now, with its adjustments and its objects' mapping."""
+    if is_grouped(material):
+        return
+    images = own_maps(material)
+    if not legacy.is_as_built(material) or not images.keys() >= set(MAPS):
+        raise BadInput(
+            f"The nodes of {material.name} have been changed, or were not made here.",
+            "Apply it afresh from the history, or work in the Shader Editor.",
+        )
+    values = settings(material)
+    shader_values = legacy.shader_values(material)
+    uv_sizes = legacy.uv_sizes(material)
+    del material[legacy.METRES_PER_UNIT]
+    nodes.build(material, surface.build(material.name, images), images)
+    shader = first_of_type(material.node_tree, "BSDF_PRINCIPLED")
+    for name, value in shader_values.items():
+        socket(shader.inputs, name).default_value = value
+    for obj, size in uv_sizes.items():
+        nodes.map_object(obj, material, size, follow=True)
+    for control, value in values.items():
+        write(material, control, value)
+
+
+def _control(control: str, kind: Any = FloatProperty, **options: Any) -> Any:
+    port = PORTS[control]
+    if port.limits and kind is FloatProperty:
+        options = {"min": port.limits[0], "max": port.limits[1]} | options
+    if port.subtype in ("FACTOR", "ANGLE") and kind is FloatProperty:
+        options["subtype"] = port.subtype
+    return kind(
+        name=f"{INPUTS[control]} (m)" if control in LENGTHS else INPUTS[control],
+        description=port.description,
+        default=port.default,
+        get=lambda self: read(self.id_data, control),
+        set=lambda self, value: write(self.id_data, control, value),
+        options=set(),  # Keyframes belong on the nodes, where they play without the add-on.
+        **options,
     )
 
 
-def is_triplanar(material: bpy.types.Material) -> bool:
-    mapping = material.node_tree.nodes.get(nodes.MAPPING)
-    return mapping is not None and mapping.type == "GROUP"
-
-
-def _placement(controls: Any) -> tuple[float, float]:
-    """The tile's width in metres, and its rotation."""
-    mapping = _node(controls, nodes.MAPPING)
-    metres = controls.id_data[METRES_PER_UNIT]
-    scale = mapping.inputs["Scale"].default_value[0]
-    angle = mapping.inputs["Rotation"].default_value[2]
-    if getattr(mapping, "vector_type", "TEXTURE") == "TEXTURE":
-        return metres * scale, angle
-    return metres / (scale or 1), 0 - angle
-
-
-def place(controls: Any, size: float, angle: float) -> None:
-    material = controls.id_data
-    mapping = _node(controls, nodes.MAPPING)
-    width = size / material[METRES_PER_UNIT]
-    scale = (width, width * material[ASPECT], 1)
-    rotation = angle
-    if not is_triplanar(material):
-        _node(controls, nodes.TURN_NORMAL).inputs["Angle"].default_value = angle
-        # USD exports only the Point type, but that type would shear an oblong tile as it turns.
-        mapping.vector_type = "TEXTURE" if angle and material[ASPECT] != 1 else "POINT"
-        if mapping.vector_type == "POINT":
-            scale = (1 / scale[0], 1 / scale[1], 1)
-            rotation = -angle
-    mapping.inputs["Scale"].default_value = scale
-    mapping.inputs["Rotation"].default_value = (0, 0, rotation)
-
-
-def _socket_control(node: str, name: str | int, in_triplanar: bool = False) -> dict[str, Any]:
-    def find(controls: Any) -> Any:
-        inputs = _node(
-            controls, nodes.MAPPING if in_triplanar and is_triplanar(controls.id_data) else node
-        ).inputs
-        return inputs[name] if isinstance(name, int) else socket(inputs, name)
-
-    return {
-        "get": lambda controls: find(controls).default_value,
-        "set": lambda controls, value: setattr(find(controls), "default_value", value),
-        "options": set(),  # Keyframes belong on the nodes, where they play without the add-on.
-    }
-
-
-def _metal(controls: Any) -> Any:
-    return _of_type(controls, "BSDF_PRINCIPLED").inputs["Metallic"]
-
-
-def _connect(controls: Any, source: Any, target: Any, connected: bool) -> None:
-    links = controls.id_data.node_tree.links
-    if connected and not target.is_linked:
-        links.new(source, target)
-    elif not connected and target.is_linked:
-        links.remove(target.links[0])
-
-
-def _override_metal(controls: Any, override: bool) -> None:
-    _connect(controls, _node(controls, nodes.METAL).outputs[0], _metal(controls), not override)
-
-
-def _metres_per_blender_unit() -> float:
-    return bpy.context.scene.unit_settings.scale_length
-
-
-def _displacement(controls: Any) -> float:
-    return (
-        _node(controls, nodes.DISPLACEMENT).inputs["Scale"].default_value
-        * _metres_per_blender_unit()
-    )
-
-
-def _displace(controls: Any, depth: float) -> None:
-    node = _node(controls, nodes.DISPLACEMENT)
-    node.inputs["Scale"].default_value = depth / _metres_per_blender_unit()
-    _connect(
-        controls,
-        node.outputs[0],
-        _of_type(controls, "OUTPUT_MATERIAL").inputs["Displacement"],
-        depth > 0,
-    )
-    socket(_node(controls, nodes.RELIEF).inputs, "Factor").default_value = float(depth > 0)
-    controls.id_data.displacement_method = "BOTH" if depth > 0 else "BUMP"
-    # EEVEE culls beyond this.
-    controls.id_data.max_vertex_displacement = node.inputs["Scale"].default_value
+def _colour(control: str) -> Any:
+    return _control(control, FloatVectorProperty, subtype="COLOR", size=4, min=0, max=1)
 
 
 class Controls(bpy.types.PropertyGroup):
     __annotations__ = {
-        "tile_size": FloatProperty(
-            name="Tile Size (m)",
-            description="Width of one repeat of the texture, in metres",
-            **{"min": 0.001, "soft_max": 20, "default": 1, "options": set()},
-            get=lambda self: _placement(self)[0],
-            set=lambda self, size: place(self, size, _placement(self)[1]),
-        ),
-        "rotation": FloatProperty(
-            name="Rotation",
-            description="Turn the texture, and its normals with it",
-            **{"subtype": "ANGLE", "step": 100, "options": set()},
-            get=lambda self: _placement(self)[1],
-            set=lambda self, angle: place(self, _placement(self)[0], angle),
-        ),
-        "tint": FloatVectorProperty(
-            name="Tint",
-            description="Multiplies the base colour",
-            **{"subtype": "COLOR", "size": 4, "min": 0, "max": 1, "default": (1, 1, 1, 1)},
-            **_socket_control(nodes.TINT, "B"),
-        ),
-        "roughness": FloatProperty(
-            name="Roughness",
-            description="Multiplies the roughness map: lower is glossier",
-            **{"subtype": "FACTOR", "min": 0, "max": 4, "soft_max": 2, "default": 1},
-            **_socket_control(nodes.ROUGHNESS, 1),
-        ),
-        "override_metal": BoolProperty(
-            name="Override Metal",
-            description=(
-                "Use one metallic value instead of the map, which the model sometimes gets wrong"
-            ),
-            options=set(),
-            get=lambda self: not _metal(self).is_linked,
-            set=_override_metal,
-        ),
-        "metal": FloatProperty(
-            name="Metal",
-            description="The metallic value, when it is overridden",
-            **{"subtype": "FACTOR", "min": 0, "max": 1, "options": set()},
-            get=lambda self: _metal(self).default_value,
-            set=lambda self, value: setattr(_metal(self), "default_value", value),
-        ),
-        "normal_strength": FloatProperty(
-            name="Normal Strength",
-            description="How strongly the normal map shades the surface",
-            **{"subtype": "FACTOR", "min": 0, "max": 10, "soft_max": 4, "default": 1},
-            **_socket_control(nodes.NORMAL_MAP, "Strength", in_triplanar=True),
-        ),
-        "break_repetition": FloatProperty(
-            name="Break Repetition",
-            description=(
-                "Shift the texture in irregular patches, "
-                "which hides the grid on large natural surfaces"
-            ),
-            **{"subtype": "FACTOR", "min": 0, "max": 1},
-            **_socket_control(nodes.VARIATION, "Break Repetition", in_triplanar=True),
-        ),
-        "displacement": FloatProperty(
-            name="Displacement (m)",
-            description=(
-                "Move the surface by the height map, "
-                "in place of the normal map. It needs a dense mesh"
-            ),
-            **{"min": 0, "soft_max": 0.5, "step": 0.5, "precision": 3, "options": set()},
-            get=_displacement,
-            set=_displace,
-        ),
+        "tile_size": _control("tile_size", min=0.001, soft_max=20),
+        "rotation": _control("rotation", step=100),
+        "color": _colour("color"),
+        "hue": _control("hue"),
+        "saturation": _control("saturation"),
+        "value": _control("value"),
+        "tint": _colour("tint"),
+        "roughness": _control("roughness", soft_max=2),
+        "override_metal": _control("override_metal", BoolProperty),
+        "metal": _control("metal"),
+        "normal_strength": _control("normal_strength", soft_max=4),
+        "break_repetition": _control("break_repetition"),
+        "displacement": _control("displacement", soft_max=0.5, step=0.5, precision=3),
+        "occlusion": _control("occlusion"),
+        "emission": _control("emission", soft_max=20),
     }
 
 

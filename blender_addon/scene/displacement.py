@@ -5,11 +5,9 @@ import math
 import bpy
 
 from ..core.errors import BadInput
-from . import controls
-from .nodes import REST_NORMAL
+from . import controls, geometry_nodes, nodes
 
-SUBDIVISION = "StableMaterials Subdivision"
-NORMALS = "StableMaterials Normals"
+SUBDIVISION = f"{geometry_nodes.PREFIX} Subdivision"
 RENDER_FACES = 500_000  # Over all the objects.
 RELIEF_DEPTH = 0.03  # Of the tile's width.
 
@@ -23,14 +21,16 @@ def displace(material: bpy.types.Material) -> None:
         )
     live = material.stablematerials
     live.displacement = live.displacement or RELIEF_DEPTH * live.tile_size
-    meshes = [obj for obj in bpy.context.scene.objects if obj.type == "MESH" and obj.is_editable]
+    in_scene = set(bpy.context.scene.objects)
     meshes = [
-        obj for obj in meshes if any(slot.material == material for slot in obj.material_slots)
+        obj
+        for obj in nodes.users(material)
+        if obj in in_scene and obj.type == "MESH" and obj.is_editable
     ]
     depsgraph = bpy.context.evaluated_depsgraph_get()
-    for obj, faces in [(obj, len(obj.evaluated_get(depsgraph).data.polygons)) for obj in meshes]:
-        if controls.is_triplanar(material) and NORMALS not in obj.modifiers:
-            obj.modifiers.new(NORMALS, "NODES").node_group = _normal_keeper()
+    face_counts = {obj: len(obj.evaluated_get(depsgraph).data.polygons) for obj in meshes}
+    for obj, faces in face_counts.items():
+        geometry_nodes.keep_normals(obj)
         levels = int(math.log(RENDER_FACES / len(meshes) / max(1, faces), 4))
         if levels > 0 and SUBDIVISION not in obj.modifiers:
             modifier = obj.modifiers.new(SUBDIVISION, "SUBSURF")
@@ -41,29 +41,16 @@ def displace(material: bpy.types.Material) -> None:
             modifier.render_levels = levels
 
 
-def _normal_keeper() -> bpy.types.NodeTree:
-    """A shader sees only displaced normals, by which steep relief would switch to another triplanar
-    side.
-    """
-    if tree := bpy.data.node_groups.get((NORMALS, None)):
-        return tree
-    tree = bpy.data.node_groups.new(NORMALS, "GeometryNodeTree")
-    for direction in ("INPUT", "OUTPUT"):
-        tree.interface.new_socket("Geometry", in_out=direction, socket_type="NodeSocketGeometry")
-    kinds = (
-        "NodeGroupInput",
-        "GeometryNodeInputNormal",
-        "GeometryNodeStoreNamedAttribute",
-        "NodeGroupOutput",
-    )
-    given, normal, store, result = map(tree.nodes.new, kinds)
-    given.location = (-200, 0)
-    normal.location = (-200, -150)
-    result.location = (200, 0)
-    store.data_type = "FLOAT_VECTOR"
-    store.domain = "CORNER"
-    store.inputs["Name"].default_value = REST_NORMAL
-    tree.links.new(given.outputs[0], store.inputs["Geometry"])
-    tree.links.new(normal.outputs[0], store.inputs["Value"])
-    tree.links.new(store.outputs[0], result.inputs[0])
-    return tree
+def tidy(obj: bpy.types.Object) -> None:
+    """After a change of material, remove the modifiers that `displace` added if none needs them."""
+    if SUBDIVISION not in obj.modifiers and geometry_nodes.NORMALS not in obj.modifiers:
+        return
+    shown = [slot.material for slot in obj.material_slots if slot.material]
+    if any(material.displacement_method != "BUMP" for material in shown):
+        if geometry_nodes.NORMALS not in obj.modifiers:  # 0.2.0 left it out with UVs.
+            geometry_nodes.keep_normals(obj)
+            obj.modifiers.move(len(obj.modifiers) - 1, obj.modifiers.find(SUBDIVISION))
+        return
+    for name in (SUBDIVISION, geometry_nodes.NORMALS):
+        if modifier := obj.modifiers.get(name):
+            obj.modifiers.remove(modifier)

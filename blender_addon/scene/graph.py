@@ -3,15 +3,37 @@
 Sockets go by name, since their indexes differ between versions.
 """
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import bpy
 
 Socket = Any  # A node's output, or a constant.
-# By a node's name: its column, counted from the output, and its height.
-Places = dict[str, tuple[int, int]]
 COLUMN_WIDTH = 230
+SHARED = "stablematerials_shared"  # Marks a node group that all materials use.
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a node group."""
+
+    kind: str
+    default: Any = None
+    limits: tuple[float, float] | None = None
+    subtype: str = ""
+    description: str = ""
+
+
+NUMBER = Port("Float")
+VECTOR = Port("Vector")
+COLOUR = Port("Color")
+
+
+def factor(default: float, description: str, most: float = 1) -> Port:
+    return Port("Float", default, (0, most), "FACTOR", description)
 
 
 def socket(sockets: Any, name: str) -> Any:
@@ -19,32 +41,66 @@ def socket(sockets: Any, name: str) -> Any:
     return next(candidate for candidate in sockets if candidate.name == name and candidate.enabled)
 
 
+def first_of_type(tree: bpy.types.NodeTree, kind: str) -> Any:
+    return next((node for node in tree.nodes if node.type == kind), None)
+
+
+def shared(build: Callable[[], bpy.types.NodeTree]) -> Callable[[], bpy.types.NodeTree]:
+    """Build a node group once per file. Give `build` a new name when its sockets change."""
+
+    @functools.wraps(build)
+    def obtain() -> bpy.types.NodeTree:
+        for group in bpy.data.node_groups:
+            if group.get(SHARED) == build.__name__ and not group.library:
+                return group
+        group = build()
+        group[SHARED] = build.__name__
+        return group
+
+    return obtain
+
+
 class Graph:
     def __init__(self, tree: bpy.types.NodeTree) -> None:
         self.tree = tree
+        self.added: list[Any] = []
         self.pending: list[tuple[Any, Any]] = []
 
     @classmethod
     def group(
-        cls, name: str, inputs: dict[str, str], outputs: dict[str, str]
+        cls, name: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]
     ) -> tuple["Graph", Any]:
-        """A new node group, and the sockets of its inputs. The dicts map names to socket types."""
+        """A new node group, and the sockets of its inputs."""
         graph = cls(bpy.data.node_groups.new(name, "ShaderNodeTree"))
-        for direction, sockets in (("INPUT", inputs), ("OUTPUT", outputs)):
-            for label, kind in sockets.items():
-                graph.tree.interface.new_socket(
-                    label, in_out=direction, socket_type=f"NodeSocket{kind}"
-                )
-        return graph, graph.tree.nodes.new("NodeGroupInput").outputs
+        for label, port in outputs.items():
+            graph._declare(label, port, "OUTPUT")
+        for label, port in inputs.items():
+            graph._declare(label, port, "INPUT")
+        return graph, graph.add("NodeGroupInput").outputs
+
+    def _declare(self, label: str, port: Port, direction: str) -> None:
+        interface = self.tree.interface
+        item = interface.new_socket(label, in_out=direction, socket_type=f"NodeSocket{port.kind}")
+        item.description = port.description
+        if port.default is None:
+            item.hide_value = True
+        else:
+            item.default_value = port.default
+        if port.limits:
+            item.min_value, item.max_value = port.limits
+        if port.subtype:
+            item.subtype = port.subtype
 
     def add(
-        self, kind: str, inputs: dict[Any, Socket] | None = None, name: str = "", **settings: Any
+        self, kind: str, inputs: Mapping[Any, Socket] | None = None, name: str = "", **settings: Any
     ) -> Any:
         node = self.tree.nodes.new(kind if kind.startswith("Node") else f"ShaderNode{kind}")
+        self.added.append(node)
         for setting, value in settings.items():
             setattr(node, setting, value)
         if name:
-            node.name = node.label = name
+            node.name = name
+            node.label = name
         for key, value in (inputs or {}).items():
             target = node.inputs[key] if isinstance(key, int) else socket(node.inputs, key)
             if isinstance(value, bpy.types.NodeSocket):
@@ -53,64 +109,64 @@ class Graph:
                 target.default_value = value
         return node
 
-    def math(self, operation: str, *operands: Socket, clamp: bool = False) -> Socket:
-        return self.add(
-            "Math", dict(enumerate(operands)), operation=operation, use_clamp=clamp, hide=True
-        ).outputs[0]
+    def use(self, group: bpy.types.NodeTree, inputs: Mapping[str, Socket], name: str = "") -> Any:
+        return self.add("Group", inputs, name, node_tree=group).outputs
 
-    def vector(self, operation: str, *operands: Socket, scale: Socket = None) -> Socket:
-        inputs: dict[Any, Socket] = dict(enumerate(operands))
-        if scale is not None:
-            inputs["Scale"] = scale
+    def math(self, operation: str, *operands: Socket, clamp: bool = False) -> Socket:
+        inputs = dict(enumerate(operands))
+        return self.add("Math", inputs, operation=operation, use_clamp=clamp, hide=True).outputs[0]
+
+    def vector(self, operation: str, *operands: Socket) -> Socket:
+        inputs = dict(enumerate(operands))
         node = self.add("VectorMath", inputs, operation=operation, hide=True)
         return node.outputs["Value" if operation in ("DOT_PRODUCT", "LENGTH") else "Vector"]
 
+    def dot(self, a: Socket, b: Socket) -> Socket:
+        return self.vector("DOT_PRODUCT", a, b)
+
+    def scale(self, vector: Socket, by: Socket) -> Socket:
+        inputs = {0: vector, "Scale": by}
+        return self.add("VectorMath", inputs, operation="SCALE", hide=True).outputs[0]
+
+    def combine(self, *parts: Socket) -> Socket:
+        return self.add("CombineXYZ", dict(enumerate(parts)), hide=True).outputs[0]
+
+    def separate(self, vector: Socket) -> list[Socket]:
+        return list(self.add("SeparateXYZ", {0: vector}, hide=True).outputs)
+
+    def ramp(self, value: Socket, start: Socket, end: Socket) -> Socket:
+        """0 up to `start`, and 1 from `end`."""
+        inputs = {0: value, 1: start, 2: end}
+        return self.add("MapRange", inputs, hide=True).outputs[0]
+
     def mix(
-        self, kind: str, factor: Socket, a: Socket, b: Socket, name: str = "", **settings: Any
+        self, kind: str, share: Socket, a: Socket, b: Socket, name: str = "", **settings: Any
     ) -> Socket:
-        node = self.add(
-            "Mix",
-            {"Factor": factor, "A": a, "B": b},
-            name,
-            data_type=kind,
-            **{"hide": True, **settings},
-        )
+        inputs = {"Factor": share, "A": a, "B": b}
+        node = self.add("Mix", inputs, name, data_type=kind, hide=True, **settings)
         return socket(node.outputs, "Result")
 
-    def finish(
-        self, outputs: dict[str, Socket] | None = None, places: Places | None = None
-    ) -> bpy.types.NodeTree:
-        """Link everything, and lay the nodes out."""
+    def finish(self, outputs: Mapping[str, Socket] | None = None) -> bpy.types.NodeTree:
+        """Link the new nodes, and lay them out."""
         if outputs:
             self.add("NodeGroupOutput", outputs)
-        places = places or self._columns()
-        for node in self.tree.nodes:
-            column, height = places[node.name]
-            node.location = (-COLUMN_WIDTH * column, height)
-            node.width = COLUMN_WIDTH - 50
-            node.select = False
+        self._lay_out()
         for source, target in self.pending:
             self.tree.links.new(source, target)
-        for node in (
-            node
-            for node in self.tree.nodes
-            if node.type in ("TEX_COORD", "NEW_GEOMETRY", "ATTRIBUTE")
-        ):
-            for output in node.outputs:
-                output.hide = not output.is_linked
         return self.tree
 
-    def _columns(self) -> Places:
-        """Each node by its distance from the output.
+    def _lay_out(self) -> None:
+        """In columns, by distance from the output.
 
-        Heights are estimates: Blender measures nodes as it draws them.
+        Heights are estimates: Blender measures nodes only as it draws them.
         """
-        depth: dict[Any, int] = defaultdict(int)
+        columns: dict[Any, int] = defaultdict(int)
         for source, target in reversed(self.pending):  # A node's users were all added after it.
-            depth[source.node] = max(depth[source.node], depth[target.node] + 1)
+            columns[source.node] = max(columns[source.node], columns[target.node] + 1)
         tops: dict[int, int] = defaultdict(int)
-        places = {}
-        for node in self.tree.nodes:
-            places[node.name] = depth[node], tops[depth[node]]
-            tops[depth[node]] -= 60 if node.hide else 420
-        return places
+        for node in self.added:
+            column = columns[node]
+            node.location = (-COLUMN_WIDTH * column, tops[column])
+            node.width = COLUMN_WIDTH - 50
+            node.select = False
+            tops[column] -= 60 if node.hide else 120 + 22 * (len(node.inputs) + len(node.outputs))

@@ -1,297 +1,175 @@
-"""A material's node tree.
+"""A material's node tree: its surface group, any layers, and a Principled BSDF."""
 
-The images, the Mapping node and the factors sit where the glTF and USD exporters look for them.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
+import uuid
+from typing import Any
 
 import bpy
 
-from .graph import Graph, Socket
+from . import surface, uv_size
+from .graph import Graph, Socket, first_of_type
+from .images import Images
 
-Images = Mapping[str, bpy.types.Image]
-LABELS = {
-    "basecolor": "Base Color",
-    "metallic": "Metallic",
-    "roughness": "Roughness",
-    "normal": "Normal",
-    "height": "Height",
-}
-COLOURS = dict.fromkeys(LABELS.values(), "Color")
-REST_NORMAL = "stablematerials_normal"  # A mesh attribute: the normal before displacement.
-UNCLAIMED = "stablematerials_unclaimed"
-CENTRE = (0.5, 0.5, 0.5)
-FLAT = (0.0, 0.0, 1.0)
-
-# The nodes that `controls` adjusts.
-MAPPING = "Mapping"
-VARIATION = "Variation"
-TURN_NORMAL = "Turn Normal"
-NORMAL_MAP = "Normal Map"
-TINT = "Tint"
-ROUGHNESS = "Roughness Scale"
-METAL = "Metal Source"
-RELIEF = "Relief Source"
+# A custom property: the stem of the names under which objects hold the size of their UVs.
+UV_PROPERTY = "stablematerials_uv_property"
+# Another: what the UVs of its first object span, which is all that USD can be told.
+EXPORT_UV_SIZE = "stablematerials_export_uv_size"
+# The names of nodes.
+BASE = "StableMaterials"
+UV_SIZES = {"U Size": "_u", "V Size": "_v"}
 DISPLACEMENT = "Displacement"
+EXPORT_FRAME = "For exporters"
+EXPORT_MAPPING = "Export Mapping"
 
-# A row for each map.
-ROWS = {"Base Color": 300, "Metallic": 40, "Roughness": -40, "Normal": -300, "Height": -600}
-PLACES = {
-    **{
-        "UV": (10, 120),
-        "Object's UV Size": (11, -40),
-        "Is Unset": (10, -80),
-        "Or One": (10, -20),
-        "Sized UV": (9, 40),
-    },
-    **{
-        MAPPING: (8, 100),
-        VARIATION: (7, -700),
-        TURN_NORMAL: (4, -300),
-        NORMAL_MAP: (3, -260),
-        "Surface": (3, -450),
-    },
-    **{label: (6, height) for label, height in ROWS.items()},
-    **{f"Vary {label}": (5, height) for label, height in ROWS.items()},
-    **{
-        TINT: (2, 400),
-        METAL: (2, 30),
-        ROUGHNESS: (2, -20),
-        RELIEF: (2, -300),
-        DISPLACEMENT: (1, -520),
-    },
-    **{"Principled BSDF": (1, 180), "Material Output": (0, 180)},
-}
-TRIPLANAR_PLACES = {
-    **{"UV": (7, 0), MAPPING: (6, -700), NORMAL_MAP: (5, -260)},
-    **{f"Project {label}": (4, height) for label, height in ROWS.items()},
-}
+EXPORTED_MAPS = ("basecolor", "metallic", "roughness", "normal")
+GROUP_WIDTH = 240
 
 
-def groups(name: str, images: Images, triplanar: bool) -> Iterator[bpy.types.NodeTree]:
-    """A material's node groups, innermost first.
-
-    A timer can build them ahead, one per tick, for `build` to claim.
-    """
-
-    def obtain(make: Callable[..., bpy.types.NodeTree], *arguments: object) -> bpy.types.NodeTree:
-        mark = f"{make.__name__} {[image.session_uid for image in images.values()]}"
-        group = next(
-            (group for group in bpy.data.node_groups if group.get(UNCLAIMED) == mark), None
-        )
-        group = group or make(name, *arguments)
-        group[UNCLAIMED] = mark
-        return group
-
-    yield (variation := obtain(_variation_group, images))
-    if triplanar:
-        yield (plane := obtain(_plane_group, images, variation))
-        yield obtain(_triplanar_group, plane)
+def base(material: bpy.types.Material) -> Any:
+    """The node of the material's own group. None if it has none."""
+    node = material.node_tree.nodes.get(BASE) if material.node_tree else None
+    return node if node and surface.is_surface(node) else None
 
 
-def build(material: bpy.types.Material, images: Images, uv_factor_property: str | None) -> None:
-    """Triplanar if `uv_factor_property` is None.
-
-    Otherwise objects may scale their UVs by a property of that name.
-    """
+def build(material: bpy.types.Material, group: bpy.types.NodeTree, images: Images) -> None:
     if bpy.app.version < (5, 0):
         material.use_nodes = True
-    material.node_tree.nodes.clear()
-    graph = Graph(material.node_tree)
-    built = list(groups(material.name, images, uv_factor_property is None))
-    for group in built:
-        del group[UNCLAIMED]
-    if uv_factor_property is None:
-        projected = graph.add("Group", {"Strength": 1}, MAPPING, node_tree=built[-1]).outputs
-        # Exporters know no triplanar mapping. They find these images instead, which the factor of 1
-        # hides from renders.
-        maps = _textures(graph, images, graph.add("TexCoord", name="UV").outputs["UV"])
-        maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
-        for label in maps:
-            kind = "VECTOR" if label == "Normal" else "RGBA"
-            maps[label] = graph.mix(kind, 1, maps[label], projected[label], f"Project {label}")
+    tree = material.node_tree
+    tree.nodes.clear()
+    graph = Graph(tree)
+    sizes = {
+        name: graph.add("Attribute", name=name, attribute_type="OBJECT", hide=True).outputs[1]
+        for name in UV_SIZES
+    }
+    channels = graph.use(group, sizes, BASE)
+    shown = _with_exporters_images(graph, channels, images)
+    shader = graph.add("BsdfPrincipled", shown)
+    relief = {"Height": channels["Displacement"], "Midlevel": 0, "Scale": 1}
+    graph.add("Displacement", relief, DISPLACEMENT, space="WORLD", hide=True)
+    graph.add("OutputMaterial", {"Surface": shader.outputs[0]})
+    graph.finish()
+
+    node = base(material)
+    node.label = ""
+    node.width = GROUP_WIDTH
+    node.inputs["Color"].default_value = surface.average_colour(group)
+    connect_extras(material, channels, images)
+    name_uv_property(material)
+    _lay_out(tree)
+    tree.nodes.active = tree.nodes["Base Color"]  # Solid view can show the active image.
+
+
+def name_uv_property(material: bpy.types.Material) -> None:
+    """Each material has its own, since one object may show several, each mapped its own way."""
+    material[UV_PROPERTY] = uv_size.PROPERTY_PREFIX + uuid.uuid4().hex[:8]
+    for name, suffix in UV_SIZES.items():
+        if node := material.node_tree.nodes.get(name):
+            node.attribute_name = material[UV_PROPERTY] + suffix
+
+
+def users(material: bpy.types.Material) -> list[bpy.types.Object]:
+    return [
+        obj
+        for obj in bpy.data.objects
+        if any(slot.material == material for slot in obj.material_slots)
+    ]
+
+
+def map_object(
+    obj: bpy.types.Object, material: bpy.types.Material, size: uv_size.UvSize | None, follow: bool
+) -> None:
+    """Tell the material's nodes whether to follow this object's UVs, and how large they are."""
+    shown = [slot.material for slot in obj.material_slots if slot.material]
+    needed = tuple(each[UV_PROPERTY] for each in shown if UV_PROPERTY in each)
+    for key in list(obj.keys()):
+        if key.startswith(uv_size.PROPERTY_PREFIX) and not key.startswith(needed):
+            del obj[key]
+    uv_size.store(obj, material[UV_PROPERTY], size if follow else None)
+    if size and EXPORT_UV_SIZE not in material:
+        material[EXPORT_UV_SIZE] = size.mean
+        place_for_exporters(material)
+
+
+def connect_extras(material: bpy.types.Material, channels: Any, images: Images) -> None:
+    """Only when there is such a map: a linked Alpha or Emission slows every render."""
+    tree = material.node_tree
+    inputs = first_of_type(tree, "BSDF_PRINCIPLED").inputs
+    if "opacity" in images and not inputs["Alpha"].is_linked:
+        tree.links.new(channels["Alpha"], inputs["Alpha"])
+    if "emission" in images and not inputs["Emission Color"].is_linked:
+        tree.links.new(channels["Emission Color"], inputs["Emission Color"])
+        inputs["Emission Strength"].default_value = 1
+
+
+def connect(source: Socket, target: Socket, connected: bool) -> None:
+    links = target.id_data.links
+    if connected and not target.is_linked:
+        links.new(source, target)
+    elif not connected and target.is_linked:
+        links.remove(target.links[0])
+
+
+def switch_displacement(material: bpy.types.Material, depth: float) -> None:
+    tree = material.node_tree
+    output = first_of_type(tree, "OUTPUT_MATERIAL")
+    if DISPLACEMENT in tree.nodes:
+        connect(tree.nodes[DISPLACEMENT].outputs[0], output.inputs["Displacement"], depth > 0)
+    material.displacement_method = "BOTH" if depth > 0 else "BUMP"
+    material.max_vertex_displacement = depth  # EEVEE culls beyond this.
+
+
+def place(mapping: Any, width: float, height: float, angle: float) -> None:
+    """Set a Mapping node to a tile of that size, in UV units."""
+    # USD exports only the Point type, but that type would shear an oblong tile as it turns.
+    if angle and width != height:
+        mapping.vector_type = "TEXTURE"
+        mapping.inputs["Scale"].default_value = (width, height, 1)
+        mapping.inputs["Rotation"].default_value = (0, 0, angle)
     else:
-        uv = graph.add("TexCoord", name="UV").outputs["UV"]
-        factor = graph.add(
-            "Attribute",
-            name="Object's UV Size",
-            attribute_type="OBJECT",
-            attribute_name=uv_factor_property,
-            hide=True,
-        )
-        # The float output, which Blender 5 renamed. It is 0 where the property is absent.
-        size = factor.outputs[2]
-        absent = graph.add(
-            "Math", {0: size, 1: 0, 2: 0}, "Is Unset", operation="COMPARE", hide=True
-        ).outputs[0]
-        size = graph.add(
-            "Math", {0: size, 1: absent}, "Or One", operation="ADD", hide=True
-        ).outputs[0]
-        uv = graph.add(
-            "VectorMath", {0: uv, "Scale": size}, "Sized UV", operation="SCALE", hide=True
-        ).outputs[0]
-        maps = _sample(
-            graph, images, built[0], graph.add("Mapping", {"Vector": uv}, MAPPING).outputs[0], 0, 0
-        )
-        maps["Normal"] = graph.add("NormalMap", {"Color": maps["Normal"]}, NORMAL_MAP).outputs[0]
-
-    # Displacement already tilts the surface as the normal map would, so only one of them is used at
-    # a time.
-    surface_normal = graph.add("NewGeometry", name="Surface").outputs["Normal"]
-    tint = graph.mix(
-        "RGBA", 1, maps["Base Color"], (1, 1, 1, 1), TINT, blend_type="MULTIPLY", hide=False
-    )
-    metal = graph.add("NodeReroute", {0: maps["Metallic"]}, METAL).outputs[0]
-    roughness = graph.add(
-        "Math", {0: maps["Roughness"], 1: 1}, ROUGHNESS, operation="MULTIPLY", use_clamp=True
-    )
-    normal = graph.mix("VECTOR", 0, maps["Normal"], surface_normal, RELIEF)
-    inputs = {
-        "Base Color": tint,
-        "Metallic": metal,
-        "Roughness": roughness.outputs[0],
-        "Normal": normal,
-    }
-    shader = graph.add("BsdfPrincipled", inputs, "Principled BSDF")
-    displacement = graph.add(
-        "Displacement", {"Height": maps["Height"], "Scale": 0}, DISPLACEMENT, space="WORLD"
-    )
-    graph.add(
-        "OutputMaterial",
-        {"Surface": shader.outputs[0], "Displacement": displacement.outputs[0]},
-        "Material Output",
-    )
-    graph.finish(places=PLACES | (TRIPLANAR_PLACES if uv_factor_property is None else {}))
-    graph.tree.links.remove(displacement.outputs[0].links[0])
-    graph.tree.nodes.active = graph.tree.nodes["Base Color"]  # Solid view shows the active image.
+        mapping.vector_type = "POINT"
+        mapping.inputs["Scale"].default_value = (1 / width, 1 / height, 1)
+        mapping.inputs["Rotation"].default_value = (0, 0, -angle)
 
 
-def _textures(graph: Graph, images: Images, vector: Socket) -> dict[str, Socket]:
-    return {
-        label: graph.add(
-            "TexImage", {"Vector": vector}, label, image=images[kind], hide=True
-        ).outputs["Color"]
-        for kind, label in LABELS.items()
-    }
+def place_for_exporters(material: bpy.types.Material) -> None:
+    if mapping := material.node_tree.nodes.get(EXPORT_MAPPING):
+        node = base(material)
+        width = node.inputs["Tile Size"].default_value / material.get(EXPORT_UV_SIZE, 1)
+        height = width * surface.aspect(node.node_tree)
+        place(mapping, width, height, node.inputs["Rotation"].default_value)
 
 
-def _sample(
-    graph: Graph,
-    images: Images,
-    variation: bpy.types.NodeTree,
-    vector: Socket,
-    amount: Socket,
-    angle: Socket,
-) -> dict[str, Socket]:
-    """The five maps at `vector`.
+def _with_exporters_images(graph: Graph, channels: Any, images: Images) -> dict[str, Socket]:
+    """Blender's USD exporter does not look into groups.
 
-    Turning a texture by `angle` has to turn the normals stored in it too.
+    It finds these images instead, which a mix with a factor of 1 hides from renders.
     """
-    first = _textures(graph, images, vector)
-    second = graph.add(
-        "Group", {"Vector": vector, "Break Repetition": amount}, VARIATION, node_tree=variation
-    ).outputs
-    maps = {
-        label: graph.mix("RGBA", second["Mask"], first[label], second[label], f"Vary {label}")
-        for label in first
-    }
-    inputs = {"Vector": maps["Normal"], "Center": CENTRE, "Angle": angle}
-    maps["Normal"] = graph.add(
-        "VectorRotate", inputs, TURN_NORMAL, rotation_type="Z_AXIS", hide=True
-    ).outputs[0]
-    return maps
+    first = len(graph.added)
+    uv = graph.add("TexCoord", hide=True).outputs["UV"]
+    placed = graph.add("Mapping", {"Vector": uv}, EXPORT_MAPPING, hide=True).outputs[0]
+    shown = {}
+    for kind in EXPORTED_MAPS:
+        label = surface.LABELS[kind]
+        node = graph.add("TexImage", {"Vector": placed}, label, image=images[kind], hide=True)
+        if kind == "normal":
+            # In tangent space it would be NaN on a mesh without UVs, which blackens EEVEE.
+            node = graph.add("NormalMap", {"Color": node.outputs[0]}, space="WORLD", hide=True)
+        mix_kind = "VECTOR" if kind == "normal" else "RGBA"
+        shown[label] = graph.mix(mix_kind, 1, node.outputs[0], channels[label], f"Shown {label}")
+    frame = graph.tree.nodes.new("NodeFrame")
+    frame.name = EXPORT_FRAME
+    frame.label = EXPORT_FRAME
+    frame.select = False
+    for node in graph.added[first:]:
+        node.parent = frame
+    return shown
 
 
-def _variation_group(name: str, images: Images) -> bpy.types.NodeTree:
-    """The maps again, half a tile away, and a mask of irregular patches in which to show them."""
-    inputs = {"Vector": "Vector", "Break Repetition": "Float"}
-    graph, given = Graph.group(f"{name} Variation", inputs, {"Mask": "Float", **COLOURS})
-    amount = given["Break Repetition"]
-    noise = graph.add(
-        "TexNoise", {"Vector": given["Vector"], "Scale": 0.9, "Detail": 3}, noise_dimensions="2D"
-    )
-    level = graph.math("MULTIPLY_ADD", amount, 0.2, noise.outputs[0])
-    patches = graph.math("MULTIPLY_ADD", level, 40, -27.5, clamp=True)
-    # At amount 0 this is a constant, so Cycles drops the second set of lookups.
-    mask = graph.math("MULTIPLY", patches, graph.math("MULTIPLY", amount, 20, clamp=True))
-    shifted = graph.vector("ADD", given["Vector"], (0.5, 0.5, 0))
-    return graph.finish({"Mask": mask, **_textures(graph, images, shifted)})
-
-
-def _plane_group(name: str, images: Images, variation: bpy.types.NodeTree) -> bpy.types.NodeTree:
-    """The maps projected along one axis.
-
-    `Normal` is the tilt that they add, as a world-space surface gradient.
-    """
-    inputs = dict.fromkeys(["Position", "Surface", "Axis", "Up", "Scale", "Rotation"], "Vector")
-    outputs = {**COLOURS, "Normal": "Vector", "Weight": "Float"}
-    graph, given = Graph.group(f"{name} Plane", {**inputs, "Break Repetition": "Float"}, outputs)
-    facing = graph.vector("DOT_PRODUCT", given["Surface"], given["Axis"])
-    outward = graph.vector("SCALE", given["Axis"], scale=graph.math("SIGN", facing))
-    up = given["Up"]
-    right = graph.vector("CROSS_PRODUCT", given["Up"], outward)
-    u, v = (graph.vector("DOT_PRODUCT", given["Position"], direction) for direction in (right, up))
-    placement = {"Vector": graph.add("CombineXYZ", {"X": u, "Y": v}).outputs[0]}
-    placement |= {"Scale": given["Scale"], "Rotation": given["Rotation"]}
-    vector = graph.add("Mapping", placement, vector_type="TEXTURE").outputs[0]
-    angle = graph.vector("DOT_PRODUCT", given["Rotation"], FLAT)
-    maps = _sample(graph, images, variation, vector, given["Break Repetition"], angle)
-    x, y, z = graph.add(
-        "SeparateXYZ", {0: graph.vector("SUBTRACT", maps["Normal"], CENTRE)}
-    ).outputs
-    tilt = graph.vector("MULTIPLY_ADD", right, x, graph.vector("SCALE", up, scale=y))
-    maps["Normal"] = graph.vector("DIVIDE", tilt, graph.math("MAXIMUM", z, 0.05))
-    return graph.finish({**maps, "Weight": graph.math("POWER", graph.math("ABSOLUTE", facing), 16)})
-
-
-def _triplanar_group(name: str, plane: bpy.types.NodeTree) -> bpy.types.NodeTree:
-    """Three planes that follow the object's axes, at world scale.
-
-    A Normal Map node would need UV tangents.
-    """
-    controls = {"Scale": "Vector", "Rotation": "Vector", "Break Repetition": "Float"}
-    graph, given = Graph.group(
-        f"{name} Triplanar", {**controls, "Strength": "Float"}, {**COLOURS, "Normal": "Vector"}
-    )
-
-    def to_world(vector: Socket) -> Socket:
-        return graph.add(
-            "VectorTransform", {0: vector}, convert_from="OBJECT", convert_to="WORLD", hide=True
-        ).outputs[0]
-
-    surface = graph.add("NewGeometry", hide=True).outputs["Normal"]
-    rest = graph.add("Attribute", attribute_name=REST_NORMAL).outputs["Vector"]
-    coordinates = graph.add("TexCoord").outputs
-    local = graph.mix(
-        "VECTOR",
-        graph.math("GREATER_THAN", graph.vector("LENGTH", rest), 0),
-        coordinates["Normal"],
-        rest,
-    )
-    facing = graph.add(
-        "VectorTransform",
-        {0: local},
-        vector_type="NORMAL",
-        convert_from="OBJECT",
-        convert_to="WORLD",
-    )
-    shared = {"Position": to_world(coordinates["Object"]), "Surface": facing.outputs[0]}
-    shared |= {control: given[control] for control in controls}
-    x, y, z = (graph.vector("NORMALIZE", to_world(axis)) for axis in ((1, 0, 0), (0, 1, 0), FLAT))
-    first, *others = (
-        graph.add("Group", {**shared, "Axis": axis, "Up": up}, node_tree=plane).outputs
-        for axis, up in ((x, z), (y, z), (z, y))
-    )
-    maps = {label: first[label] for label in COLOURS}
-    total = first["Weight"]
-    for other in others:
-        total = graph.math("ADD", total, other["Weight"])
-        share = graph.math("DIVIDE", other["Weight"], total)
-        maps = {label: graph.mix("VECTOR", share, maps[label], other[label]) for label in maps}
-    along_surface = graph.vector(
-        "SUBTRACT", maps["Normal"], graph.vector("PROJECT", maps["Normal"], surface)
-    )
-    maps["Normal"] = graph.vector(
-        "NORMALIZE", graph.vector("MULTIPLY_ADD", along_surface, given["Strength"], surface)
-    )
-    return graph.finish(maps)
+def _lay_out(tree: bpy.types.NodeTree) -> None:
+    """The exporters' images go above, which leaves a clear row for the group and its layers."""
+    for node in tree.nodes:
+        if node.parent:
+            node.location.y += 420
+    tree.nodes[BASE].location = (-780, 0)
+    tree.nodes["U Size"].location = (-1040, -560)
+    tree.nodes["V Size"].location = (-1040, -600)
+    tree.nodes[DISPLACEMENT].location = (-230, -420)

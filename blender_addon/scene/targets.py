@@ -1,7 +1,5 @@
 """What a job applies its material to: noted when it begins, and found again when it ends."""
 
-import itertools
-import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,9 +11,8 @@ import bpy
 import numpy as np
 
 from ..core.library import Folder
-from . import materials
-from .controls import METRES_PER_UNIT
-from .uv_size import UvMeasure
+from . import controls, displacement, geometry_nodes, materials, nodes
+from .uv_size import UvMeasure, UvSize, material_indexes
 
 Projection = Literal["auto", "uv", "triplanar"]
 SURFACES = ("MESH", "CURVE", "SURFACE", "FONT", "META")
@@ -29,7 +26,8 @@ class Target:
     name: str
     slots: list[int | None]  # The uid of each slot's material.
     active_slot: int
-    metres_per_uv: float | None  # None for triplanar.
+    uv_size: UvSize | None
+    follows_uvs: bool
     faces: np.ndarray | None = None  # In Edit Mode, which faces were selected.
     vertex_count: int = 0
 
@@ -53,89 +51,153 @@ def selection(context: Any) -> list[bpy.types.Object]:
 
 
 def snapshot(objects: Iterable[bpy.types.Object], projection: Projection = "auto") -> list[Target]:
-    surfaces = [obj for obj in objects if obj.type in SURFACES]
-    targets = []
+    surfaces = list(dict.fromkeys(_surfaces(objects)))
     measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(surfaces))
+    targets = []
     for obj in surfaces:
         faces = None
-        vertex_count = 0
         if obj.type == "MESH" and obj.mode == "EDIT":
             if not obj.data.total_face_sel:
                 continue
             obj.update_from_editmode()
             faces = np.empty(len(obj.data.polygons), bool)
-            vertex_count = len(obj.data.vertices)
             obj.data.polygons.foreach_get("select", faces)
-        density = None if projection == "triplanar" else measure.metres_per_uv(obj, faces)
-        density = density or (1.0 if projection == "uv" else None)
-        targets.append(
-            Target(
-                obj.session_uid,
-                obj.name,
-                _slots(obj),
-                obj.active_material_index,
-                density,
-                faces,
-                vertex_count,
-            )
+        size = measure.size(obj, faces, keep_stretch=projection == "uv")
+        target = Target(
+            uid=obj.session_uid,
+            name=obj.name,
+            slots=_slots(obj),
+            active_slot=obj.active_material_index,
+            uv_size=size,
+            follows_uvs=_follows_uvs(size, projection),
+            faces=faces,
+            vertex_count=0 if faces is None else len(obj.data.vertices),
         )
+        targets.append(target)
     return targets
 
 
-def apply(folder: Folder, targets: list[Target], tile_size: float) -> Applied:
+def fit(
+    objects: Iterable[bpy.types.Object],
+    material: bpy.types.Material,
+    projection: Projection = "auto",
+) -> None:
+    """Choose the mapping for objects that show `material` already."""
+    editable = [obj for obj in objects if obj.is_editable]
+    measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(editable))
+    for obj in editable:
+        size = measure.size(obj, keep_stretch=projection == "uv")
+        nodes.map_object(obj, material, size, _follows_uvs(size, projection))
+
+
+def apply(folder: Folder, targets: list[Target], tile_size: float | None = None) -> Applied:
     *_, applied = applying(folder, targets, tile_size)
     return applied
 
 
-def applying(folder: Folder, targets: list[Target], tile_size: float) -> Iterator[Applied]:
+def applying(
+    folder: Folder, targets: list[Target], tile_size: float | None = None
+) -> Iterator[Applied]:
     """Yields the outcome so far every few milliseconds.
 
     No reference is kept across that, since the user may undo.
     """
-    applied = Applied()
-    waiting = deque(targets)
-    chosen = {target.uid for target in targets}
-    # By mesh and slot, the material that this call has put there.
-    owners: dict[tuple[int, int], int] = {}
-    first = None
-    while waiting:
+    application = _Application(folder, targets, tile_size)
+    while application.waiting:
+        application.advance()
+        if application.waiting:
+            yield application.outcome
+    application.outcome.material = _by_uid(bpy.data.materials).get(application.first)
+    yield application.outcome
+
+
+class _Application:
+    def __init__(self, folder: Folder, targets: list[Target], tile_size: float | None) -> None:
+        self.folder = folder
+        self.tile_size = tile_size
+        self.waiting = deque(targets)
+        self.chosen = {target.uid for target in targets}
+        self.outcome = Applied()
+        self.first: int | None = None  # The first object's material.
+        # By the material that an object showed, the one that it gets.
+        self.replacements: dict[int | None, int] = {}
+        # By mesh and slot, the material that has been put there.
+        self.filled: dict[tuple[int, int], int] = {}
+
+    def advance(self) -> None:
         deadline = time.perf_counter() + SLICE_SECONDS
-        found = {obj.session_uid: obj for obj in bpy.data.objects}
-        shared = {obj.data for uid, obj in found.items() if uid not in chosen}
-        made: dict[object, bpy.types.Material] = {}
-        for count in itertools.count():
-            if not waiting or (count >= MIN_PER_SLICE and time.perf_counter() > deadline):
+        objects = _by_uid(bpy.data.objects)
+        known = _by_uid(bpy.data.materials)
+        shared = {obj.data for uid, obj in objects.items() if uid not in self.chosen}
+        procedural = {}
+        for count in range(len(self.waiting)):
+            if count >= MIN_PER_SLICE and time.perf_counter() > deadline:
                 break
-            target = waiting.popleft()
-            obj = found.get(target.uid)
-            if obstacle := _obstacle(obj, target):
-                applied.skipped.append(f"{target.name} {obstacle}.")
-                continue
-            assert obj is not None
-            # An override cannot save a new property, such as our UV factor.
-            exact = bool(obj.override_library)
-            if (kind := (target.metres_per_uv is None, exact and target.metres_per_uv)) not in made:
-                made[kind] = materials.obtain(
-                    folder, target.metres_per_uv, tile_size, exact, [obj.active_material]
-                )
-            material = made[kind]
-            slot = _slot_now(obj, target) or 0
-            if target.faces is None:
-                taken = (
-                    owners.setdefault((obj.data.session_uid, slot), material.session_uid)
-                    != material.session_uid
-                )
-                _fill_slot(obj, slot, material, keep_data=taken or obj.data in shared)
+            target = self.waiting.popleft()
+            obj = objects.get(target.uid)
+            if obj is None or not obj.users:
+                self.outcome.skipped.append(f"{target.name} is no longer in this file.")
+            elif obstacle := _obstacle(obj, target):
+                self.outcome.skipped.append(f"{target.name} {obstacle}.")
             else:
-                _paint_faces(obj, np.flatnonzero(target.faces), material)
-            _match_tile_size(obj, material, target.metres_per_uv)
-            first = first or material.session_uid
-        if waiting:
-            yield applied
-    applied.material = next(
-        (material for material in bpy.data.materials if material.session_uid == first), None
-    )
-    yield applied
+                material = self._material_for(obj, target, known)
+                self.first = self.first or material.session_uid
+                self._dress(obj, target, material, obj.data in shared)
+                if target.faces is None and geometry_nodes.is_procedural(obj):
+                    procedural[obj] = material
+        geometry_nodes.cover(procedural)
+
+    def _material_for(
+        self, obj: bpy.types.Object, target: Target, known: dict[Any, bpy.types.Material]
+    ) -> bpy.types.Material:
+        """All get the first one's, unless they show a candidate with adjustments of its own."""
+        slot = _slot_now(obj, target) or 0
+        replaced = obj.material_slots[slot].material if obj.material_slots else None
+        uid = replaced.session_uid if replaced else None
+        material = known.get(self.replacements.get(uid))
+        if material is None and not materials.is_akin(replaced, self.folder):
+            material = known.get(next(iter(self.replacements.values()), None))
+        if material is None:
+            material = materials.obtain(self.folder, self.tile_size, replaced=replaced)
+        known[material.session_uid] = material
+        self.replacements[uid] = material.session_uid
+        if obj.override_library and target.uv_size and target.follows_uvs:
+            # An override cannot save new properties, so the size of its UVs goes in a material.
+            material = materials.copy_of(material)
+            controls.assume_uv_size(material, target.uv_size.mean / obj.matrix_world.median_scale)
+        return material
+
+    def _dress(
+        self, obj: bpy.types.Object, target: Target, material: bpy.types.Material, is_shared: bool
+    ) -> None:
+        if target.faces is None:
+            slot = _slot_now(obj, target) or 0
+            there = self.filled.setdefault((obj.data.session_uid, slot), material.session_uid)
+            _fill_slot(obj, slot, material, keep_data=is_shared or there != material.session_uid)
+        else:
+            _paint_faces(obj, np.flatnonzero(target.faces), material)
+        if not obj.override_library:
+            nodes.map_object(obj, material, target.uv_size, target.follows_uvs)
+        displacement.tidy(obj)
+
+
+def _surfaces(objects: Iterable[bpy.types.Object]) -> Iterator[bpy.types.Object]:
+    """A collection's instance stands for what is in the collection."""
+    for obj in objects:
+        if obj.type in SURFACES:
+            yield obj
+        elif obj.instance_type == "COLLECTION" and obj.instance_collection:
+            yield from _surfaces(obj.instance_collection.all_objects)
+
+
+def _follows_uvs(size: UvSize | None, projection: Projection) -> bool:
+    if size is None or projection == "triplanar":
+        return False
+    return projection == "uv" or size.is_deliberate
+
+
+def _by_uid(collection: Any) -> dict[Any, Any]:
+    return {each.session_uid: each for each in collection}
 
 
 def _slots(obj: bpy.types.Object) -> list[int | None]:
@@ -160,25 +222,24 @@ def _slot_now(obj: bpy.types.Object, target: Target) -> int | None:
     return min(index, len(slots) - 1) if len(slots) == max(1, len(target.slots)) else None
 
 
-def _obstacle(obj: bpy.types.Object | None, target: Target) -> str | None:
-    if obj is None or not obj.users:
-        return "is no longer in this file"
+def _obstacle(obj: bpy.types.Object, target: Target) -> str | None:
     if not obj.is_editable or (obj.override_library and obj.override_library.is_system_override):
         return "is linked from a library: make it local, or an editable override"
     if obj.override_library and not obj.material_slots:
         return "is an override with no material slot: add one in its library"
     if target.faces is None and _slot_now(obj, target) is None:
         return "has other material slots now: choose one and click the thumbnail"
-    if target.faces is not None:
-        mesh = bmesh.from_edit_mesh(obj.data) if obj.data.is_editmode else None
-        counts = (
-            (len(mesh.faces), len(mesh.verts))
-            if mesh
-            else (len(obj.data.polygons), len(obj.data.vertices))
-        )
-        if counts != (len(target.faces), target.vertex_count):
-            return "has other faces now: select them again and click the thumbnail"
+    if target.faces is not None and _counts(obj.data) != (len(target.faces), target.vertex_count):
+        return "has other faces now: select them again and click the thumbnail"
     return None
+
+
+def _counts(mesh: bpy.types.Mesh) -> tuple[int, int]:
+    """Of faces and of vertices."""
+    if mesh.is_editmode:
+        editing = bmesh.from_edit_mesh(mesh)
+        return len(editing.faces), len(editing.verts)
+    return len(mesh.polygons), len(mesh.vertices)
 
 
 def _fill_slot(
@@ -200,9 +261,7 @@ def _is_editable(data: bpy.types.ID) -> bool:
 
 
 def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.Material) -> None:
-    """Never replaces a slot's material: undo in Edit Mode restores which slot a face uses, but not
-    the slots.
-    """
+    """Never replaces a slot's material: Edit Mode's undo restores the faces, but not the slots."""
     mesh = obj.data
     held = [slot.material for slot in obj.material_slots]
     if material not in held:
@@ -210,7 +269,8 @@ def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.M
         for added in [material] if held else [None, material]:
             mesh.materials.append(added)
             held.append(added)
-    obj.active_material_index = index = held.index(material)
+    index = held.index(material)
+    obj.active_material_index = index
     if mesh.is_editmode:
         editing = bmesh.from_edit_mesh(mesh)
         table = editing.faces
@@ -219,28 +279,7 @@ def _paint_faces(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.M
             table[face].material_index = index
         bmesh.update_edit_mesh(mesh, loop_triangles=False, destructive=False)
     else:
-        indexes = np.empty(len(mesh.polygons), np.int32)
-        mesh.polygons.foreach_get("material_index", indexes)
+        indexes = material_indexes(mesh)
         indexes[faces] = index
         mesh.polygons.foreach_set("material_index", indexes)
         mesh.update()
-
-
-def _match_tile_size(
-    obj: bpy.types.Object, material: bpy.types.Material, metres_per_uv: float | None
-) -> None:
-    """One material serves objects whose UVs differ in size, through a factor on each object that
-    needs one.
-    """
-    name = material.get(materials.UV_FACTOR)
-    needed = {
-        slot.material.get(materials.UV_FACTOR) for slot in obj.material_slots if slot.material
-    } - {name}
-    for key in list(obj.keys()):
-        if key.startswith(materials.UV_FACTOR_PREFIX) and key not in needed:
-            del obj[key]
-    if metres_per_uv and not math.isclose(
-        factor := metres_per_uv / material[METRES_PER_UNIT], 1, rel_tol=0.01
-    ):
-        obj[name] = factor
-    obj.update_tag()

@@ -60,8 +60,7 @@ def queue_generation(
         if len(candidates) == 1 and {target.uid for target in chosen} & {
             obj.session_uid for obj in bpy.data.objects
         }:
-            triplanar = any(target.metres_per_uv is None for target in chosen)
-            yield from materials.preparing(Folder.read(material.folder), triplanar)
+            yield from materials.preparing(Folder.read(material.folder))
         if len(candidates) == 1:
             for applied in targets.applying(Folder.read(material.folder), chosen, tile_size):
                 if applied.material:

@@ -5,7 +5,7 @@ import bmesh
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import PACKAGE, add, images_of, make_folder
+from blender_helpers import PACKAGE, add, gradients, images_of, make_folder, near
 
 
 @pytest.fixture
@@ -37,7 +37,9 @@ def select_faces(obj, *indexes):
 
 
 def test_every_selected_surface_gets_it_and_other_slots_stay(api, folder):
-    unselected, plain, slotted = add(), add(uv=False), add()
+    unselected = add()
+    plain = add(uv=False)
+    slotted = add()
     first, second, third = (bpy.data.materials.new(name) for name in "abc")
     for material in (first, second, third):
         slotted.data.materials.append(material)
@@ -50,9 +52,7 @@ def test_every_selected_surface_gets_it_and_other_slots_stay(api, folder):
     bpy.context.view_layer.objects.active = slotted
     material = api.apply(folder)
     assert slots(slotted) == [first, material, third] and not slots(unselected)
-    assert (
-        slots(plain) == slots(text) and slots(plain)[0].node_tree.nodes["Mapping"].type == "GROUP"
-    )
+    assert slots(plain) == slots(text) == [material]
     assert len(bpy.data.images) == 6
 
 
@@ -64,15 +64,15 @@ def test_applying_again_reuses_the_material_with_its_tweaks(api, folder):
 
 
 def test_an_unselected_linked_duplicate_stays_as_it_was(api, folder):
-    original, old = add(), bpy.data.materials.new("Old")
+    original = add()
+    old = bpy.data.materials.new("Old")
     original.data.materials.append(old)
     bpy.ops.object.duplicate(linked=True)
     duplicate = bpy.context.object
     material = api.apply(folder)
-    assert (slots(original), slots(duplicate)) == (
-        [old],
-        [material],
-    ) and original.data == duplicate.data
+    assert slots(original) == [old]
+    assert slots(duplicate) == [material]
+    assert original.data == duplicate.data
 
 
 def test_data_from_a_library(api, folder, tmp_path):
@@ -101,7 +101,8 @@ def test_data_from_a_library(api, folder, tmp_path):
 @pytest.mark.parametrize("had_material", [False, True])
 @pytest.mark.parametrize("leaves_edit_mode", [False, True])
 def test_the_faces_selected_at_the_start(targets, read, folder, had_material, leaves_edit_mode):
-    cube, old = add("cube"), bpy.data.materials.new("Old") if had_material else None
+    cube = add("cube")
+    old = bpy.data.materials.new("Old") if had_material else None
     if old:
         cube.data.materials.append(old)
     select_faces(cube, 1, 4)
@@ -112,7 +113,6 @@ def test_the_faces_selected_at_the_start(targets, read, folder, had_material, le
     material = targets.apply(read(folder), chosen, 1).material
     bpy.ops.object.mode_set(mode="OBJECT")
     assert face_materials(cube) == [old, material, old, old, material, old]
-    assert material.node_tree.nodes["Mapping"].type == "MAPPING"
 
 
 def test_faces_that_have_changed_are_left_alone(targets, read, folder):
@@ -124,38 +124,25 @@ def test_faces_that_have_changed_are_left_alone(targets, read, folder):
     assert "other faces now" in applied.skipped[0] and not slots(cube)
 
 
-def test_an_objects_other_material_keeps_its_tile_size(api, folder, tmp_path):
-    reference, cube = add(), add("cube")
-    api.apply(folder, [reference, cube])
-    factors = dict(cube.items())
+def test_an_objects_other_material_keeps_its_mapping(api, folder, tmp_path):
+    cube = add("cube")
+    first = api.apply(folder, projection="uv", tile_size=2)
+    before = gradients(first)
     select_faces(cube, 1)
     api.apply(make_folder(tmp_path / "second", text="Second"))
-    assert dict(cube.items()) == factors != {}
-
-
-def test_uvs_with_no_area_count_as_none(api, folder):
-    plane = add()
-    plane.data.uv_layers[0].data.foreach_set("uv", np.zeros(8))
-    plane.data.update()
-    assert api.apply(folder).node_tree.nodes["Mapping"].type == "GROUP"
+    bpy.ops.object.mode_set(mode="OBJECT")
+    near(gradients(first), before)
+    assert before[0, 0] < 0  # The UVs of a cube's top are turned, and the box is not.
 
 
 def test_mark_as_asset(api, folder):
     add()
     material = api.apply(folder)
     bpy.ops.stablematerials.mark_asset()
-    assert {tag.name for tag in material.asset_data.tags} == {
-        "known",
-        "test",
-        "tiles",
-        "clay",
-        "StableMaterials",
-        "PBR",
-    }
+    tags = {tag.name for tag in material.asset_data.tags}
+    assert tags == {"known", "test", "tiles", "clay", "StableMaterials", "PBR"}
     assert material.preview.image_size[:] == (32, 32) and material.preview.is_image_custom
-    assert material.preview.image_pixels_float[:3] == pytest.approx(
-        np.array([200, 100, 50]) / 255, abs=0.01
-    )
+    near(material.preview.image_pixels_float[:3], np.array([200, 100, 50]) / 255, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -178,9 +165,8 @@ def test_a_folder_that_cannot_be_trusted(api, folder, change, phrase):
 
 def test_another_tile_size_gives_another_material(api, folder):
     small, large = (api.apply(folder, [add()], tile_size=size) for size in (1, 4))
-    assert [material.stablematerials.tile_size for material in (small, large)] == pytest.approx(
-        [1, 4]
-    )
+    assert small.stablematerials.tile_size == 1
+    assert large.stablematerials.tile_size == 4
 
 
 @pytest.mark.parametrize(("removed", "expected"), [(0, [None, "c"]), (1, ["a", "c"])])
@@ -205,14 +191,14 @@ def test_uv_size_is_of_the_selected_faces_and_of_disabled_objects_too(targets, t
         vertex.co.z *= 4
     top = next(face.index for face in cube.data.polygons if face.normal.z > 0.9)
     hidden = add()
-    hidden.scale, hidden.hide_viewport = (10, 10, 10), True
+    hidden.scale = (10, 10, 10)
+    hidden.hide_viewport = True
     bpy.context.view_layer.objects.active = cube
     select_faces(cube, top)
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))
-    assert [target.metres_per_uv for target in targets.snapshot(bpy.data.objects)] == pytest.approx(
-        [8, 20]
-    )
+    sizes = [target.uv_size.mean for target in targets.snapshot(bpy.data.objects)]
+    assert sizes == pytest.approx([8, 20])
 
 
 def test_a_named_object_with_no_selected_face_is_an_error(api, folder):
@@ -228,9 +214,8 @@ def test_hundreds_of_objects_share_one_material_across_ticks(targets, read, fold
     for obj in objects:
         bpy.context.scene.collection.objects.link(obj)
     assert len(list(targets.applying(read(folder), targets.snapshot(objects), 1))) == 10
-    assert {obj.active_material for obj in objects} == set(bpy.data.materials) and len(
-        bpy.data.materials
-    ) == 1
+    (material,) = bpy.data.materials
+    assert {obj.active_material for obj in objects} == {material}
 
 
 def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(
@@ -247,12 +232,10 @@ def test_replacing_maps_keeps_paint_and_leaves_other_materials_maps(
     assert painted.use_fake_user and sum(image.use_fake_user for image in bpy.data.images) == 1
 
 
-def test_what_was_prepared_in_steps_is_used_once(api, addon, read, folder):
-    list(addon.scene.materials.preparing(read(folder), triplanar=True))
-    prepared = set(bpy.data.node_groups)
-    api.apply(folder, [add(uv=False)])
-    assert (
-        set(bpy.data.node_groups) == prepared and len(prepared) == 3 and len(bpy.data.images) == 6
-    )
-    api.apply(folder, [add(uv=False)], tile_size=2)
-    assert len(bpy.data.node_groups) == 6
+def test_what_was_prepared_in_steps_is_used(api, addon, read, folder):
+    list(addon.scene.materials.preparing(read(folder)))
+    images = set(bpy.data.images)
+    groups = set(bpy.data.node_groups)
+    api.apply(folder, [add()])
+    assert set(bpy.data.images) == images
+    assert len(set(bpy.data.node_groups) - groups) == 2  # The material's own.

@@ -14,11 +14,10 @@ import pytest
 from blender_helpers import (
     PACKAGE,
     add,
+    gradients,
     images_of,
     make_folder,
     other_blender,
-    probe,
-    srgb,
     wait_for,
 )
 
@@ -36,7 +35,7 @@ def shelve(assets, folder, tmp_path):
     def shelve(catalog="Walls/Brick", tags=(), folder=folder):
         bpy.ops.wm.read_homefile(use_empty=True)
         library = assets.AssetLibrary(root)
-        library.add(assets.Folder.read(folder), assets.Labels("", catalog, tags, 2.0, False))
+        library.add(assets.Folder.read(folder), assets.Labels("", catalog, tags, 2.0, "auto"))
         return next(iter(library.outcomes))
 
     shelve.root = root
@@ -169,9 +168,7 @@ def test_an_asset_shows_its_maps_at_its_tile_size(shelve):
     shelve()
     material = appended(*shelve.root.glob("*.blend"))
     add().data.materials.append(material)
-    red = srgb(probe(material, "Base Color"))[16, :, 0]
-    # Half of a 2 m tile, over UVs of 1 m.
-    assert np.allclose(red[4:], (np.arange(4, 32) + 0.5) / 64, atol=0.02)
+    assert np.allclose(gradients(material), np.eye(2) / 2, atol=0.02)
     assert all(image.packed_file for image in images_of(material).values())
 
 

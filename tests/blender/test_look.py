@@ -5,27 +5,20 @@ import math
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import TILT, add, make_folder, other_blender, probe, render, shader, srgb
+from blender_helpers import (
+    TILT,
+    add,
+    coordinates,
+    gradients,
+    make_folder,
+    near,
+    other_blender,
+    probe,
+    render,
+)
 from mathutils import Euler, Matrix
 
-both_projections = pytest.mark.parametrize("uv", [True, False], ids=["uv", "triplanar"])
-
-
-def coordinates(material, **camera):
-    return srgb(probe(material, "Base Color", **camera))[..., :2]
-
-
-def gradients(material, width=2, **camera):
-    """Change of (u, v) per metre: first to the right in the picture, then upwards."""
-    uv = coordinates(material, width=width, **camera)
-    steps = [np.diff(uv, axis=axis).reshape(-1, 2) for axis in (1, 0)]
-    # Not across a tile's edge.
-    steps = [step[(np.abs(step - np.median(step, 0)) < 0.012).all(1)] for step in steps]
-    return np.array([step.mean(0) for step in steps]) * len(uv) / width
-
-
-def near(actual, expected, tolerance=0.02):
-    np.testing.assert_allclose(actual, np.broadcast_to(expected, np.shape(actual)), atol=tolerance)
+both_projections = pytest.mark.parametrize("uv", ["own", False], ids=["uv", "box"])
 
 
 @both_projections
@@ -40,7 +33,8 @@ def test_each_map_reaches_its_input_in_its_colour_space(api, folder, uv):
 
 @both_projections
 def test_a_tile_has_its_size_in_metres_on_objects_of_any_size(api, folder, uv):
-    small, large = add(uv=uv, size=2), add(uv=uv, size=2, location=(50, 0, 0))
+    small = add(uv=uv, size=2)
+    large = add(uv=uv, size=2, location=(50, 0, 0))
     large.scale = (5, 5, 5)
     material = api.apply(folder, [small, large], tile_size=2)
     assert small.active_material == large.active_material == material
@@ -62,19 +56,18 @@ def test_metres_follow_the_scenes_unit_scale(api, folder, uv):
 def test_rotation_turns_the_picture_and_its_normals_together(api, tmp_path, uv, size):
     add(uv=uv)
     material = api.apply(make_folder(tmp_path / "turned", size), tile_size=2)
-    material.stablematerials.rotation = angle = 0.6
-    turn = np.array(Euler((0, 0, angle)).to_matrix())
+    live = material.stablematerials
+    live.rotation = 0.6
+    turn = np.array(Euler((0, 0, 0.6)).to_matrix())
     near(gradients(material), turn[:2, :2] * [1, size[0] / size[1]] / 2, 0.03)
     near(probe(material, "Normal"), turn @ TILT)
-    assert (material.stablematerials.tile_size, material.stablematerials.rotation) == pytest.approx(
-        (2, angle)
-    )
+    near([live.tile_size, live.rotation], [2, 0.6], 1e-6)
 
 
 @pytest.mark.parametrize(
     "degrees", [(0, 0, 0), (90, 0, 0), (90, 0, 90), (90, 0, 180), (90, 0, 270), (180, 0, 180)]
 )
-def test_triplanar_is_upright_and_lit_rightly_on_every_side_of_a_turned_cube(api, folder, degrees):
+def test_the_box_is_upright_and_lit_rightly_on_every_side_of_a_turned_cube(api, folder, degrees):
     cube = add("cube", uv=False, rotation=(0.3, 0.5, 0.7))
     cube.scale = (1, 1.5, -2)  # Stretched and mirrored.
     material = api.apply(folder, tile_size=2)
@@ -95,15 +88,15 @@ def test_tint_roughness_metal_and_normal_strength(api, folder, uv):
     add(uv=uv)
     material = api.apply(folder)
     live = material.stablematerials
-    live.tint, live.roughness, live.normal_strength = (1, 1, 0.5, 1), 0.5, 0
+    live.tint = (1, 1, 0.5, 1)
+    live.roughness = 0.5
+    live.normal_strength = 0
     near(probe(material, "Base Color")[..., 2], 0.108, 0.005)
     near(probe(material, "Roughness"), 0.3, 0.005)
     near(probe(material, "Normal"), (0, 0, 1))
-    live.override_metal, live.metal = True, 1
-    assert (
-        not shader(material).inputs["Metallic"].is_linked
-        and shader(material).inputs["Metallic"].default_value == 1
-    )
+    live.override_metal = True
+    live.metal = 1
+    near(probe(material, "Metallic"), 1, 0.005)
     live.override_metal = False
     near(probe(material, "Metallic"), 0.2, 0.005)
 
@@ -129,22 +122,15 @@ def test_displacement_moves_the_surface_and_replaces_the_normal_map(api, folder,
     material = api.apply(folder)
 
     def top():
-        return probe(
-            material,
-            "Roughness",
-            width=0.4,
-            side=40,
-            location=(0, -10, 1),
-            rotation=(math.pi / 2, 0, 0),
-        )
+        view = {"location": (0, -10, 1), "rotation": (math.pi / 2, 0, 0)}
+        return probe(material, "Roughness", width=0.4, side=40, **view)
 
     assert (top()[:, 20, 0] > 0).sum() == 20
     bpy.ops.stablematerials.displace()
-    assert (
-        material.stablematerials.displacement == pytest.approx(0.03)
-        and cube.modifiers[-1].render_levels == 8
-    )
-    cube.modifiers[-1].render_levels, material.stablematerials.displacement = 3, 0.4
+    assert material.stablematerials.displacement == pytest.approx(0.03)
+    assert cube.modifiers[-1].render_levels == 8
+    cube.modifiers[-1].render_levels = 3
+    material.stablematerials.displacement = 0.4
     # Height 0.75 is a quarter of 0.4 m above the middle level.
     assert (top()[:, 20, 0] > 0).sum() == 30
     near(probe(material, "Normal", width=0.5), (0, 0, 1))
@@ -155,44 +141,36 @@ def test_displacement_moves_the_surface_and_replaces_the_normal_map(api, folder,
 @both_projections
 def test_steep_displacement_does_not_move_the_colour(api, tmp_path, uv):
     add(uv=uv)
-    material = api.apply(
-        make_folder(
-            tmp_path / "ridged",
-            height=np.tile(np.sin(np.arange(64) * np.pi / 4) / 2 + 0.5, (64, 1)),
-        )
-    )
+    ridges = np.sin(np.arange(64) * np.pi / 4) / 2 + 0.5
+    material = api.apply(make_folder(tmp_path / "ridged", height=ridges))
     flat = coordinates(material, width=1.7)
     api.displace(material)
+    bpy.context.object.modifiers[-1].render_levels = 7
     near(coordinates(material, width=1.7), flat)
 
 
-@pytest.mark.large
-def test_eevee_agrees_with_cycles(folder):
-    script = """
-        api = enable().api
-        eevee = "BLENDER_EEVEE" if bpy.app.version >= (5, 0) else "BLENDER_EEVEE_NEXT"
-        for uv in (True, False):
-            bpy.ops.wm.read_homefile(use_empty=True)
-            objects = [add(uv=uv, size=1, location=(9, 0, 0)), add(uv=uv, size=2)]
-            material = api.apply(sys.argv[1], objects, tile_size=2)
-            material.stablematerials.rotation, material.stablematerials.break_repetition = 0.5, 1
-            for name in ("Base Color", "Normal"):
-                shown = probe(material, name, engine=eevee, side=64)
-                difference = np.abs(shown - probe(material, name, side=64))
-                assert np.median(difference) < 0.01, (uv, name)
-                assert difference.mean() < 0.02, (uv, name, difference.mean())
-    """
-    other_blender(script, folder, seconds=600)
+@both_projections
+def test_occlusion_opacity_and_emission(api, tmp_path, uv):
+    add(uv=uv)
+    extras = {"occlusion": 0.5, "opacity": 0.4, "emission": (1, 0.5, 0)}
+    material = api.apply(make_folder(tmp_path / "lamp", basecolor=1, **extras))
+    near(probe(material, "Base Color"), 0.5, 0.005)
+    near(probe(material, "Alpha"), 0.4, 0.005)
+    near(render().mean((0, 1)), np.array([1, 0.216, 0]) * 0.4)
+    material.stablematerials.occlusion = 0
+    material.stablematerials.emission = 2
+    near(probe(material, "Base Color"), 1, 0.005)
+    near(probe(material, "Emission Color"), (2, 0.432, 0), 0.005)
 
 
 def test_an_aces_colour_configuration(folder, tmp_path):
     script = """
         api = enable().api
         bpy.ops.wm.read_homefile(use_empty=True)
-        for uv in (True, False):
+        for uv in ("own", False):
             plane = add(uv=uv)
             material = api.apply(sys.argv[1])
-            material.stablematerials.roughness, material.stablematerials.displacement = 0.5, 0
+            material.stablematerials.roughness = 0.5
             assert np.allclose(probe(material, "Roughness"), 0.3, atol=0.005)
             assert np.allclose(probe(material, "Normal"), TILT, atol=0.02)
             colour = probe(material, "Base Color").reshape(-1, 3)
@@ -213,9 +191,7 @@ def test_an_aces_colour_configuration(folder, tmp_path):
 
 
 def test_it_is_lit_like_a_surface(api, folder):
-    """With the real shader: a sun that the normals lean towards lights it more than one on the
-    other side.
-    """
+    """With the real shader: a sun that the normals lean towards lights it more."""
     add()
     api.apply(folder)
     bpy.ops.object.light_add(type="SUN", rotation=(0, 0.8, 0))

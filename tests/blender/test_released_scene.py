@@ -5,7 +5,7 @@ from pathlib import Path
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import images_of, probe, render, srgb
+from blender_helpers import images_of, probe, render, shader, srgb
 from PIL import Image
 
 RELEASED = Path(__file__).parents[1] / "fixtures/0.2.0"
@@ -83,3 +83,28 @@ def test_it_can_be_edited_without_its_folder(api):
     assert floor.active_material == varied
     assert images_of(varied)["basecolor"] != images_of(original)["basecolor"]
     assert_adjusted(varied, "UV bricks")
+
+
+def test_it_keeps_its_look_on_getting_the_controls_that_are_newer(api, folder):
+    names = ["UV bricks", "Box bricks", "Displaced bricks"]
+    shader(bpy.data.materials["UV bricks"]).inputs["IOR"].default_value = 1.501
+    for name in names:
+        api.layer(bpy.data.materials[name], folder, amount=0)
+        assert_adjusted(bpy.data.materials[name], name)
+    assert_renders_as_it_did()
+    material = bpy.data.materials["UV bricks"]
+    assert shader(material).inputs["IOR"].default_value == pytest.approx(1.501)
+    material.stablematerials.saturation = 0
+    grey = probe(material, "Base Color", **VIEWS["UV bricks"]) / (1, 0.8, 0.6)
+    assert np.ptp(grey, axis=2).max() < 0.005
+
+
+def test_an_artists_own_nodes_are_never_thrown_away(api, addon, folder):
+    material = bpy.data.materials["UV bricks"]
+    material.node_tree.nodes.new("ShaderNodeInvert")
+    assert "color" not in addon.scene.controls.available(material)
+    with pytest.raises(api.BadInput, match="have been changed"):
+        api.layer(material, folder)
+    material.stablematerials.roughness = 0.7
+    assert "Invert Color" in material.node_tree.nodes
+    assert_renders_as_it_did()
