@@ -5,103 +5,41 @@ made for. The worker writes into a hidden folder, and a material leaves that onl
 labelled, by one rename.
 """
 
-import hashlib
 import json
-import os
 import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import fields, replace
-from itertools import filterfalse, groupby, islice
+from dataclasses import replace
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
-from ..core import disk, home
+from ..core import disk
 from ..core.errors import BadInput
-from ..core.library import MAP_SUFFIXES, PREVIEW, Folder, history
+from ..core.library import PREVIEW, Folder, history
 from ..core.messages import MAX_MESSAGE_BYTES, Material, json_line
 from ..core.request import Request
-from .rows import PATHS, Row
+from .orders import Orders
+from .rows import Row
 
 LABEL = "batch.json"
-LABEL_FORMAT = 1
+LABEL_FORMAT = 2
 WORKSHOP = ".batch"
-# How much of a picture is hashed, and of each map or network.
-PICTURE_BYTES = 2**28
-SAMPLE_BYTES = 2**20
-
-
-class Orders:
-    """Gives equal keys to requests that differ only in seed and count, wherever their files have
-    been moved.
-    """
-
-    def __init__(self, model: str) -> None:
-        is_folder = model not in ("starter", "published") and home.absolute(model).is_dir()
-        self.model = (
-            _digest(list(home.absolute(model).glob("*/*.safetensors")), SAMPLE_BYTES)
-            if is_folder
-            else model
-        )
-        self.digests: dict[str, str] = {}
-
-    def key(self, request: Request) -> str:
-        # Only what is not the default, so that a field added later changes no key.
-        given = {
-            each.name: value
-            for each in fields(request)
-            if (value := getattr(request, each.name)) != each.default
-        }
-        given |= {name: self._contents(given[name]) for name in PATHS if name in given}
-        # As the model reads.
-        given |= {name: given[name].lower() for name in ("text", "negative") if name in given}
-        given |= {"model": self.model, "seed": None, "count": None}
-        return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:24]
-
-    def _contents(self, name: str) -> str:
-        if name not in self.digests:
-            if (path := Path(name)).is_dir():
-                files = [*path.glob("*"), *path.glob("textures/*")]
-                maps = [
-                    file
-                    for file in files
-                    if file.suffix.lower() in MAP_SUFFIXES and file.name[0] != "."
-                ]
-                self.digests[name] = _digest(maps, SAMPLE_BYTES)
-            else:
-                self.digests[name] = _digest([path], PICTURE_BYTES)
-        return self.digests[name]
-
-
-def _digest(files: list[Path], limit: int) -> str:
-    """Of each file's size and its last `limit` bytes."""
-    digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, files), key=Path.as_posix):
-        try:
-            with path.open("rb") as file:
-                digest.update(str(size := file.seek(0, os.SEEK_END)).encode())
-                file.seek(max(0, size - limit))
-                while chunk := file.read(2**20):
-                    digest.update(chunk)
-        except OSError as error:
-            raise BadInput(
-                f"{path} cannot be read ({error.strerror}).", "Check its permissions."
-            ) from error
-    return digest.hexdigest()
 
 
 class OutputFolder:
     """The materials in `out`, by their order's key and their seed, oldest first."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, orders: Orders) -> None:
         self.out = out
+        self.orders = orders
         self.workshop = out / WORKSHOP
         self.materials: defaultdict[str, dict[int, Material]] = defaultdict(dict)
         for folder in reversed(history(out)):
             with suppress(OSError, BadInput):  # Not a batch's, or no longer whole.
-                key, material = _read(folder, folder / LABEL)
+                key, material = self._read(folder, folder / LABEL)
                 self.materials[key].setdefault(material.seed, material)
 
     @property
@@ -126,9 +64,8 @@ class OutputFolder:
                 missing[row] = [replace(request, count=lacking)] if lacking else []
             else:
                 seeds = list(range(request.seed, request.seed + request.count))
-                missing[row] = _runs(
-                    request, [seed for seed in seeds if seed not in made and seed not in taken]
-                )
+                unmade = [seed for seed in seeds if seed not in made and seed not in taken]
+                missing[row] = _runs(request, unmade)
             taken.update(seeds)
             row.materials = [made[seed] for seed in seeds if seed in made]
         return {row: missing[row] for row in keys if missing[row]}
@@ -139,7 +76,8 @@ class OutputFolder:
 
         What it makes for the order `key` is kept however the job ends.
         """
-        (bench := self.workshop / uuid.uuid4().hex[:8]).mkdir(parents=True)
+        bench = self.workshop / uuid.uuid4().hex[:8]
+        bench.mkdir(parents=True)
         if key:
             _write(bench / LABEL, key, notes)
         try:
@@ -158,18 +96,28 @@ class OutputFolder:
     def take(self, key: str, material: Material) -> Material:
         _write(material.folder / LABEL, key, material.notes)
         folder = disk.publish(material.folder, self.out / material.folder.name)
-        self.materials[key][material.seed] = moved = replace(
-            _read(folder, folder / LABEL)[1], seconds=material.seconds
-        )
+        _, moved = self._read(folder, folder / LABEL)
+        moved = replace(moved, seconds=material.seconds)
+        self.materials[key][material.seed] = moved
         return moved
 
     def _clear(self, bench: Path) -> None:
         for folder in reversed(history(bench)):
             with suppress(FileNotFoundError, BadInput):
-                key, material = _read(folder, bench / LABEL)
+                key, material = self._read(folder, bench / LABEL)
                 if material.seed not in self.materials[key]:
                     self.take(key, material)
         shutil.rmtree(bench, ignore_errors=True)
+
+    def _read(self, path: Path, label: Path) -> tuple[str, Material]:
+        key, notes = _read_label(label)
+        folder = Folder.read(path)
+        if not folder.is_untouched and any(map(_is_cut_short, folder.maps.values())):
+            raise BadInput(f"A map in {path} is damaged.", "Remove it.")
+        recipe = folder.recipe
+        seed = recipe.request.seed or 0
+        material = Material(path, folder.maps, path / PREVIEW, seed, recipe.model, 0, notes)
+        return self.orders.completed(key, recipe), material
 
 
 def locked(folder: Path) -> AbstractContextManager[None]:
@@ -178,10 +126,12 @@ def locked(folder: Path) -> AbstractContextManager[None]:
 
 def _runs(request: Request, seeds: list[int]) -> list[Request]:
     """A request for each run of consecutive seeds, which a GPU makes faster together."""
-    runs = [
-        [seed for _, seed in run]
-        for _, run in groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
-    ]
+    runs: list[list[int]] = []
+    for seed in seeds:
+        if runs and runs[-1][-1] == seed - 1:
+            runs[-1].append(seed)
+        else:
+            runs.append([seed])
     return [replace(request, seed=run[0], count=len(run)) for run in runs]
 
 
@@ -189,26 +139,20 @@ def _write(label: Path, key: str, notes: tuple[str, ...]) -> None:
     disk.write_whole(label, json_line({"format": LABEL_FORMAT, "order": key, "notes": notes}))
 
 
-def _is_cut_short(png: Path) -> bool:
-    with png.open("rb") as file:
-        file.seek(max(0, png.stat().st_size - 4096))
-        return b"IEND" not in file.read()
+def _is_cut_short(picture: Path) -> bool:
+    """Only a PNG shows that without being decoded."""
+    with picture.open("rb") as file:
+        file.seek(max(0, picture.stat().st_size - 4096))
+        return picture.suffix == ".png" and b"IEND" not in file.read()
 
 
-def _read(path: Path, label: Path) -> tuple[str, Material]:
+def _read_label(label: Path) -> tuple[str, tuple[str, ...]]:
     if not label.is_file():
         raise FileNotFoundError(label)
     with label.open("rb") as file:
         text = file.read(MAX_MESSAGE_BYTES)
     try:
         said: Any = json.loads(text)
-        key = str(said["order"])
-        notes = tuple(map(str, said["notes"]))
+        return str(said["order"]), tuple(map(str, said["notes"]))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise BadInput(f"{label} is damaged.", "Remove it.") from error
-    folder = Folder.read(path)
-    if not folder.is_untouched and (cut := next(filter(_is_cut_short, folder.maps.values()), None)):
-        raise BadInput(f"{cut} is damaged.", "Remove it.")
-    seed = folder.recipe.request.seed or 0
-    model = folder.recipe.model
-    return key, Material(path, folder.maps, path / PREVIEW, seed, model, 0, notes)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from ..core import disk
@@ -17,7 +17,8 @@ from ..core.messages import Listener, Material
 from ..core.names import slug
 from ..core.request import Request
 from .engine import Engine
-from .output import Orders, OutputFolder, locked
+from .orders import Orders
+from .output import OutputFolder, locked
 from .report import QUIET_SECONDS, Clock, Summary, counted, faults_of, say
 from .rows import Row
 
@@ -42,13 +43,12 @@ class Batch:
     def check(self, skip_bad: bool = False) -> dict[Row, list[Request]]:
         """Change nothing, and return what a run would make."""
         say(f"Checking {counted(len(self.rows), 'row')}.")
-        orders = Orders(self.engine.settings["model"])
-        output = OutputFolder(self.out)
+        output = OutputFolder(self.out, self._orders)
         spoke = time.monotonic()
         for row in self.rows:
             try:
                 if row.request:
-                    self.keys[row] = orders.key(row.request)
+                    self.keys[row] = self._orders.key(row.request)
             except BadInput as fault:
                 row.faults.append(fault)
         if output.allot(self.keys):
@@ -71,7 +71,7 @@ class Batch:
     def run(self, receive: Receiver) -> Summary:
         """After `check`. Each material goes to `receive` once, whether it is new or not."""
         with locked(self.out):
-            output = OutputFolder(self.out)
+            output = OutputFolder(self.out, self._orders)
             summary = Summary(self.rows, self.out)
             started = time.monotonic()
             before = output.folders
@@ -95,6 +95,10 @@ class Batch:
                 problem = f"The report is incomplete. {failure.problem}"
                 summary.stopped = summary.stopped or Failure(problem, failure.remedy)
             return summary
+
+    @cached_property
+    def _orders(self) -> Orders:
+        return Orders(self.engine.settings["model"])
 
     @property
     def _smallest(self) -> Request:

@@ -1,5 +1,6 @@
 """A contact sheet: a grid of pictures with captions."""
 
+import math
 from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,38 +36,29 @@ def contact_sheet(cells: Sequence[tuple[Image.Image, str]], columns: int = 8) ->
     columns = min(columns, len(cells))
     width = SIDE + GAP
     height = SIDE + lines * LINE + GAP
-    sheet = Image.new("RGB", (columns * width - GAP, -(-len(cells) // columns) * height), "white")
+    rows = math.ceil(len(cells) / columns)
+    sheet = Image.new("RGB", (columns * width - GAP, rows * height), "white")
     draw = ImageDraw.Draw(sheet)
     for number, (picture, caption) in enumerate(cells):
         left = number % columns * width
         top = number // columns * height
-        sheet.paste(
-            picture.crop((0, 0, min(picture.width, SIDE), min(picture.height, SIDE))), (left, top)
-        )
+        corner = picture.crop((0, 0, min(picture.width, SIDE), min(picture.height, SIDE)))
+        sheet.paste(corner, (left, top))
         for index, line in enumerate(caption.split("\n")):
             font = _font(line.isascii())
-            draw.text(
-                (left + 2, top + SIDE + 16 + index * LINE),
-                _fitted(line, font),
-                "black",
-                font,
-                anchor="ls",
-            )
+            baseline = (left + 2, top + SIDE + 16 + index * LINE)
+            draw.text(baseline, _fitted(line, font), "black", font, anchor="ls")
     return sheet
 
 
 def write_sheet(cells: list[list[str | None]], out: str) -> None:
     """Each cell is a picture's path, or None for a grey square, and a caption."""
     try:
-        read = [
-            (_picture(path), "\n".join(str(caption).split("\n")[:2]))
-            for path, caption in cells[:MAX_CELLS]
-        ]
+        read = [(_picture(path), _two_lines(caption)) for path, caption in cells[:MAX_CELLS]]
         sheet = contact_sheet(read)
     except (TypeError, ValueError) as error:
-        raise BadInput(
-            "A sheet's cells cannot be read.", "Give a list of [path or null, caption]."
-        ) from error
+        remedy = "Give a list of [path or null, caption]."
+        raise BadInput("A sheet's cells cannot be read.", remedy) from error
     try:
         if Path(out).exists():
             raise BadInput(f"{out} exists already.", "Give the name of a new file.")
@@ -75,10 +67,15 @@ def write_sheet(cells: list[list[str | None]], out: str) -> None:
         raise disk.failure(f"Cannot write {out}", error, disk.MOVE_OUTPUT) from error
 
 
+def _two_lines(caption: object) -> str:
+    return "\n".join(str(caption).split("\n")[:2])
+
+
 def _picture(path: str | None) -> Image.Image:
     with suppress(BadInput):
         if path:
-            (picture := read_image(path)).thumbnail((SIDE, SIDE))
+            picture = read_image(path)
+            picture.thumbnail((SIDE, SIDE))
             return picture
     return Image.new("RGB", (SIDE, SIDE), "lightgrey")
 
@@ -96,9 +93,6 @@ def _fitted(line: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> st
     room = SIDE - 4.0
     if font.getlength(line) <= room:
         return line
-    return (
-        line[
-            : bisect(range(1, len(line)), room, key=lambda end: font.getlength(f"{line[:end]}..."))
-        ]
-        + "..."
-    )
+    ends = range(1, len(line))
+    end = bisect(ends, room, key=lambda end: font.getlength(f"{line[:end]}..."))
+    return f"{line[:end]}..."

@@ -19,9 +19,9 @@ from .pictures import read_pixels
 from .texture_sets import ALPHA, MapFile
 
 SAMPLES = 256  # Along a side, for questions that need not look at every pixel.
-# An edge is a seam if it steps this many times as far as any line inside, and by rounding more.
-SEAM_RATIO = 1.1
-SEAM_MARGIN = 0.5 / 255
+# An edge is a seam if it steps this many times as far as any line inside, and two levels more.
+SEAM_RATIO = 1.5
+SEAM_MARGIN = 2 / 255
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,10 @@
 """The files of a model folder."""
 
+from pathlib import Path
+
+from ..core import home
+
+STARTER = Path(__file__).parents[1] / "starter"
 CONFIG = "config.json"
 SCHEDULER = "scheduler/scheduler_config.json"
 PROCESSOR = "processor/preprocessor_config.json"
@@ -11,6 +16,17 @@ PARTS = ("text_encoder", "vision_encoder", "vae", *UNETS.values(), *REFINERS.val
 
 
 def weights_file(part: str) -> str:
-    return (
-        f"{part}/{'model' if part.endswith('_encoder') else 'diffusion_pytorch_model'}.safetensors"
-    )
+    stem = "model" if part.endswith("_encoder") else "diffusion_pytorch_model"
+    return f"{part}/{stem}.safetensors"
+
+
+def model_folder(name: str) -> Path | None:
+    """For "starter", "published", a folder or a hub id. None if it is not on this machine."""
+    if name == "starter":
+        return STARTER
+    if name != "published" and home.absolute(name).is_dir():
+        return home.absolute(name)
+    repository = home.hub_repository(name)
+    if repository and home.is_downloaded(repository):
+        return home.download_folder(repository)
+    return None

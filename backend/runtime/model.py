@@ -20,13 +20,12 @@ from ..core.faults import is_out_of_memory
 from ..core.request import MAX_GUIDANCE, MAX_STEPS, STEP_PRESETS
 from ..core.text import quote
 from ..networks.config import Config, Unsupported
-from .layout import CONFIG, PARTS, SAMPLING, weights_file
+from .layout import CONFIG, PARTS, SAMPLING, STARTER, model_folder, weights_file
 from .placement import Placement
 from .variants import Network
 from .vetting import vet
 from .weights import assign, converted
 
-STARTER = Path(__file__).parents[1] / "starter"
 Settings = TypeVar("Settings", bound=Config)
 
 
@@ -51,21 +50,21 @@ class Model:
         This never downloads.
         """
         text = fspath(name) if name else home.default_model()
-        folder = home.absolute(text)
+        folder = model_folder(text)
         repository = home.hub_repository(text)
         if text == "starter":
             self.name = text
             self.folder = STARTER
             self.repair = "Install StableMaterials again."
-        elif text != "published" and folder.is_dir():
+        elif folder and folder == home.absolute(text):
             self.folder = folder.resolve()
             self.repair = "Copy or export the model again, or choose another."
             # The name goes into materials that get shared, so it holds no path. The slash tells it
             # from a hub id.
             self.name = f"{self.folder.name}/"
-        elif repository and home.is_downloaded(repository):
+        elif folder and repository:
             self.name = "published" if repository == home.PUBLISHED_REPOSITORY else repository
-            self.folder = home.download_folder(repository)
+            self.folder = folder
             self.repair = f"Run `{self._download}` to repair it."
         elif repository:
             self.name = text

@@ -173,18 +173,19 @@ def test_every_row_is_checked_before_any_is_made(run, out, tmp_path, capsys):
     (tmp_path / "text.png").write_text("words")
     Image.new("L", (8, 8)).save(tmp_path / "black.png")
     (tmp_path / "set").mkdir()
+    (tmp_path / "empty").mkdir()
     Image.new("RGB", (64, 64), "red").save(tmp_path / "set/a_color.png")
     rows = [
         "sand",
         ",text.png",
         ",gone.png",
         "moss,,repaint,set,black.png",
-        ",,refine,.",
+        ",,refine,empty",
         ",text.png",
     ]
     with pytest.raises(BadInput, match="5 bad rows, so nothing was made"):
         run(sheet := "\n".join(["text,image,edit,source,mask", *rows]))
-    phrases = ["not an image", "no image file", "all black", "No base colour", "not an image"]
+    phrases = ["not an image", "no image file", "all black", "no pictures", "not an image"]
     for number, (phrase, line) in enumerate(
         zip(phrases, capsys.readouterr().err.splitlines()[1:], strict=True), 3
     ):
