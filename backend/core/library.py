@@ -149,13 +149,16 @@ def pictures_in(folder: Path, depth: int = 2) -> list[Path]:
 
     Materials and exports that were written below a set are no part of it.
     """
+    return _pictures(folder, depth, with_ours=False) or _pictures(folder, depth, with_ours=True)
+
+
+def _pictures(folder: Path, depth: int, with_ours: bool) -> list[Path]:
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     pictures = [entry for entry in entries if is_picture(entry) and entry.is_file()]
-    inner = [entry for entry in entries if depth and entry.is_dir()]
-    foreign = [entry for entry in inner if not _is_ours(entry)]
-    for each in foreign if pictures or foreign else inner:
-        with suppress(PermissionError):
-            pictures += pictures_in(each, depth - 1)
+    for entry in entries:
+        if depth and entry.is_dir() and (with_ours or not _is_ours(entry)):
+            with suppress(PermissionError):
+                pictures += _pictures(entry, depth - 1, with_ours)
     return pictures
 
 

@@ -14,7 +14,18 @@ from torch import Tensor
 from ..core import home
 from ..core.checks import MAX_ASPECT
 from ..core.errors import BadInput
-from ..core.library import EXTRAS, LATENT, MAPS, RECORD, Folder, is_picture
+from ..core.library import (
+    EXTRAS,
+    LATENT,
+    MAPS,
+    MASK,
+    PREVIEW,
+    PROMPT_IMAGE,
+    RECORD,
+    Folder,
+    is_picture,
+    pictures_in,
+)
 from ..core.request import SIZE_RANGE, Size, Tile
 from ..imaging import relief
 from ..imaging.lazy import LazyImage
@@ -87,7 +98,11 @@ def _read_folder(path: Path, chosen: Path | None, tile: Tile | None, opengl: boo
     name = path.name
     if (path / RECORD).exists():
         folder = Folder.read(path)
-        found = TextureSet({kind: MapFile(file) for kind, file in folder.maps.items()})
+        own = {*folder.maps.values(), path / PREVIEW, path / PROMPT_IMAGE, path / MASK}
+        found = TextureSet(
+            maps={kind: MapFile(file) for kind, file in folder.maps.items()},
+            unused=[file for file in pictures_in(path, depth=0) if file not in own],
+        )
         source = assemble(name, found, tile or folder.recipe.request.tile, may_stretch=True)
         return replace(source, folder=folder)
     found = find_set(path, chosen)
@@ -121,12 +136,15 @@ def assemble(name: str, found: TextureSet, tile: Tile | None, may_stretch: bool 
     if found.unused:
         notes.append(f"Not used: {listed(found.unused)}.")
 
+    bits = {kind: each.bits for kind, each in stored.items() if kind in images}
+    if max(found.constants.get("emission", [0])) > 1:
+        bits["emission"] = 32
     colour, *others = (images[kind] for kind in MAPS)
     return Source(
         name=name.encode(errors="replace").decode(),  # Linux allows any bytes.
         maps=colour.map(lambda *maps: torch.cat(maps, 1).clamp_(0, 1), *others),
         extras={kind: images[kind] for kind in EXTRAS if kind in images},
-        bits={kind: each.bits for kind, each in stored.items() if kind in images},
+        bits=bits,
         notes=tuple(notes),
     )
 

@@ -155,21 +155,26 @@ def _is_a_set(members: dict[Path, Reading]) -> bool:
     return any(reading.is_unmistakable for reading in colours)
 
 
-def _plausibility(members: dict[Path, Reading]) -> tuple[int, int]:
-    return len(members), sum(len(reading.word) for reading in members.values())
+def _depth(members: dict[Path, Reading]) -> int:
+    return min(len(file.parts) for file in _colours(members))
+
+
+def _plausibility(members: dict[Path, Reading]) -> tuple[int, ...]:
+    """A set further down may be a backup, and a colour map on its own a preview."""
+    letters = sum(len(reading.word) for reading in members.values())
+    return len(members) > 1, -_depth(members), len(members), letters
 
 
 def _check_alone(
     folder: Path, best: dict[Path, Reading], others: list[dict[Path, Reading]]
 ) -> None:
-    colours = _colours(best)
-    rivals = [
-        file
-        for members in others
-        if len(members.keys() - best.keys()) > 1 or len(best) == 1
-        for file in _colours(members)
-        if file not in best
-    ]
+    depth = _depth(best)
+    colours = [file for file in _colours(best) if len(file.parts) == depth]
+    rivals = []
+    for members in others:
+        is_a_whole_set = len(members.keys() - best.keys()) > 1
+        if _depth(members) <= depth and (is_a_whole_set or len(best) == 1):
+            rivals += [file for file in _colours(members) if file not in best]
     # Oak/color.png and Pine/color.png are two sets, while 1K/color.png and 2K/color.png are one.
     place = _place(colours[0], folder)
     rivals += [file for file in colours if _place(file, folder) != place]
@@ -255,7 +260,7 @@ def _best_files(members: dict[Path, Reading], chosen: Path | None) -> dict[str, 
         is_other_variant = chosen is not None and reading.variant != members[chosen].variant
         pixels, bits = pixels_and_bits(file)
         suffix = MAP_SUFFIXES.index(file.suffix.lower())
-        first = (is_other_tile, stands_in, -pixels, -bits, is_other_variant)
+        first = (is_other_tile, len(file.parts), stands_in, -pixels, -bits, is_other_variant)
         return (*first, reading.row, suffix, len(file.name), file)
 
     maps = {}

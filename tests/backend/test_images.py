@@ -1,6 +1,7 @@
 """Pictures and masks, in every form, against their plain twins."""
 
 import random
+import struct
 import zlib
 
 import numpy as np
@@ -151,6 +152,7 @@ SRGB_VALUES = torch.from_numpy(np.asarray(PLAIN) / 255).float().permute(2, 0, 1)
         ("a.tif", "uint16"),
         ("a.ppm", "uint16"),
         ("a.sgi", "uint8"),
+        ("a.jxl", "uint8"),
         ("a.tif", "float"),
         ("a.exr", "half"),
         ("a.exr", "float"),
@@ -184,6 +186,19 @@ def test_a_profile_is_applied_to_16_bits_without_losing_them(tmp_path):
     read = read_pixels(tmp_path / "a.png", is_colour=True)
     assert np.abs(read / 65535 - colour[0].permute(1, 2, 0).numpy()).max() < 1 / 255
     assert len(np.unique(read[..., 0])) > 400
+
+
+def test_cineon_holds_log_codes(tmp_path):
+    """A file of one pixel, with the codes of white, of middle grey and of black."""
+    header = bytearray(2048)
+    struct.pack_into(">IIIIII", header, 0, 0x802A5FD7, 2048, 1024, 0, 0, 2052)
+    header[193] = 3
+    for channel in range(3):
+        struct.pack_into(">BBBxII", header, 196 + 28 * channel, 0, channel + 1, 10, 1, 1)
+    header[681] = 5  # Left-justified in 32 bits.
+    pixel = (685 << 22 | 596 << 12 | 95 << 2).to_bytes(4)
+    (tmp_path / "a.cin").write_bytes(header + pixel)
+    assert difference(read_image(tmp_path / "a.cin"), [255, 127, 0]) <= 1
 
 
 def test_an_exr_holds_colour_times_alpha(tmp_path):

@@ -111,10 +111,21 @@ def test_a_refusal_names_the_zip(tmp_path):
         read_source(archive)
 
 
-def test_an_export_beside_the_maps_is_no_second_set(tmp_path):
+def test_what_was_made_from_a_set_and_lies_below_it_is_no_second_set(tmp_path):
     write(tmp_path, "textures/a_{}.png", PLAIN)
     export(tmp_path, out=tmp_path)
+    material = import_set(tmp_path, out=tmp_path / "made")
     assert read_source(tmp_path).notes == ()
+    save(material.folder / "added_ao.png", PARTS["occlusion"])
+    assert read_source(material).notes == ("Not used: added_ao.png.",)
+
+
+def test_a_backup_further_down_is_named_and_not_read(tmp_path):
+    write(tmp_path, "a_{}.jpg", PLAIN)
+    write(tmp_path, "old/{}.png", "a_Color=wrong b_Color=wrong b_Normal=wrong")
+    source = read_source(tmp_path)
+    assert worst(source) < 0.01
+    assert source.notes == ("Not used: a_Color.png, b_Color.png, b_Normal.png.",)
 
 
 def test_the_largest_and_deepest_twin_is_read_and_the_others_are_named(tmp_path):
@@ -286,6 +297,8 @@ def test_a_table_of_maps(tmp_path):
     }
     material = import_set(maps=table, name="My wall")
     assert Folder.read(material.folder).recipe.title == "My wall"
+    lamp = import_set(maps={"normal": tmp_path / "y.png", "emission": [9, 1, 0]})
+    assert values(lamp.maps["emission"])[0, :, 0, 0].tolist() == pytest.approx([9, 1, 0], abs=1e-4)
     for kind in table:
         assert (values(material.maps[kind]) - expected[kind]).abs().max() < 0.005
 
