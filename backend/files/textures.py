@@ -23,8 +23,8 @@ class Texture:
     is_colour: bool = False  # Floats hold colour as linear light.
 
     def levels(self, maps: Maps) -> Tensor:
-        """(H, W, C), ready to be cast to the file's type."""
-        values = self.pack(maps)[0].permute(1, 2, 0)
+        """(C, H, W), ready to be cast to the file's type."""
+        values = self.pack(maps)[0]
         if self.bits < 32:
             return values.clamp(0, 1).mul_(2**self.bits - 1).add_(0.5)
         return srgb_to_linear(values.clamp(min=0)) if self.is_colour else values
@@ -51,6 +51,7 @@ def render(
         for name, texture in textures.items():
             levels = texture.levels(maps).numpy()
             if name not in pictures:
-                pictures[name] = np.empty((height, width, levels.shape[2]), DTYPES[texture.bits])
-            pictures[name][rows, columns] = levels
+                pictures[name] = np.empty((height, width, len(levels)), DTYPES[texture.bits])
+            for channel, plane in enumerate(levels):  # Several times faster than all at once.
+                pictures[name][rows, columns, channel] = plane
     return pictures
