@@ -1,60 +1,17 @@
 """Against what the published pipeline computed on the same stand-in weights."""
 
 import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from golden_helpers import CASES, STANDIN, error, errors
 from PIL import Image
 from safetensors.torch import load_file
-from stablematerials import Pipeline, Request
-from stablematerials.core.progress import Meter
-from stablematerials.imaging.maps import to_maps
+from stablematerials import Pipeline
 
-STANDIN = Path(__file__).parents[1] / "standin"
-CASES = {
-    size: json.loads((STANDIN / f"golden_{size}.json").read_text()) for size in ("small", "full")
-}
 TOLERANCE = 1e-3
-
-
-def error(ours, golden):
-    return float((ours.cpu().reshape(golden.shape) - golden).norm() / golden.norm())
-
-
-def request(case, **changes):
-    options = {
-        name: case[name]
-        for name in ("text", "sampler", "steps", "guidance", "seed")
-        if name in case
-    }
-    options |= {
-        "sample_size": (case["width"], case["height"]),
-        "tile": "xy" if case["tileable"] else "none",
-    }
-    return Request(**options | changes, image=STANDIN / case["image"] if "image" in case else None)
-
-
-def errors(pipeline, size, name, **changes):
-    golden = load_file(STANDIN / f"golden_{size}.safetensors")
-    plan = pipeline.plan(request(CASES[size][name], **changes))
-    made = next(plan.diffuser.samples(plan.seeds, Meter()))
-    latent = made.latent
-    maps = to_maps(made.channels)
-    ours = {
-        "embedding": pipeline.runner.embedder.embed(plan.diffuser.conditions[0].source),
-        "latent": latent,
-    }
-    found = {
-        kind: error(value, golden[f"{name}.{kind}"])
-        for kind, value in (ours | {"maps_every_8th": maps[..., ::8, ::8]}).items()
-    }
-    print(size, name, found)
-    return found
 
 
 @pytest.mark.parametrize("name", CASES["small"])
@@ -63,18 +20,10 @@ def test_small(pipeline, name):
 
 
 @pytest.mark.large
-def test_full(tmp_path):
-    parts = ["unet_lcm", "vae", "text_encoder", "vision_encoder"]
-    subprocess.run(
-        [sys.executable, STANDIN / "make_standin.py", "full", tmp_path / "full", "--only", *parts],
-        check=True,
-    )
-    try:
-        pipeline = Pipeline.load(tmp_path / "full", "cpu", "fp32")
-        for name in CASES["full"]:
-            assert max(errors(pipeline, "full", name).values()) < TOLERANCE
-    finally:
-        shutil.rmtree(tmp_path / "full")
+def test_full(full):
+    pipeline = Pipeline.load(full, "cpu", "fp32")
+    for name in CASES["full"]:
+        assert max(errors(pipeline, "full", name).values()) < TOLERANCE
 
 
 @pytest.mark.parametrize("change", [{"guidance": 7}, {"tile": "xy"}])

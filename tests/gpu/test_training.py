@@ -1,0 +1,41 @@
+"""The trainer on the card, against the CPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from training_helpers import COLOURS, coloured, tensors_of, write_set
+
+HERE = Path(__file__).parent
+STAGES = {"diffusion": "unet", "consistency": "unet_lcm"}
+
+
+def train(where, start, folder):
+    arguments = ["--preset", "smoke", "--from", start, "--materials", folder / "sets"]
+    for stage in STAGES:
+        arguments += ["--stage", stage, "--set", f"{stage}.steps=2"]
+    variables = os.environ | {"PYTHONPATH": str(HERE.parent / "support")}
+    command = [sys.executable, HERE / "train_on.py", where, folder, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, env=variables)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("x cpu in") == len(STAGES), result.stderr  # Only the first run's.
+    return folder / "cpu/model", folder / "card/model"
+
+
+def change(model, start, part):
+    new = tensors_of(model, part)
+    old = tensors_of(start, part)
+    return torch.cat([(new[name].float() - old[name]).flatten() for name in sorted(old)])
+
+
+def test_steps_move_the_weights_as_on_the_cpu(copy, tmp_path, is_real):
+    copy.configure("vae/config.json", sample_size=64)
+    for name, gains in COLOURS.items():
+        write_set(tmp_path / "sets" / name, coloured(gains, 64, 64))
+    expected, trained = train("cuda" if is_real else "pretended", copy.folder, tmp_path)
+    for part in STAGES.values():
+        ours, theirs = (change(model, copy.folder, part) for model in (trained, expected))
+        assert torch.cosine_similarity(ours, theirs, 0) > (0.8 if is_real else 0.99)
+        assert 0.9 < ours.norm() / theirs.norm() < 1.1
