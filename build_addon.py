@@ -138,6 +138,7 @@ def build_zip(target: Platform, wheel: Path, out: Path, offline: dict[str, str] 
         for module in sorted(BACKEND.glob("core/*.py")):
             archive.write(module, module.relative_to(BACKEND))
         archive.write(wheel, f"bundle/{wheel.name}", zipfile.ZIP_STORED)
+        archive.write(BACKEND / "starter/sampling.json", "bundle/sampling.json")
         archive.write(target.pins, "bundle/pins.txt")
         if offline:
             add_offline_wheels(archive, target, **offline)

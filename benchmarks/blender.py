@@ -1,5 +1,4 @@
-"""Runs a part of `inside_blender.py` in a Blender that has a fresh build of the add-on and settings
-of its own.
+"""Runs a part of `inside_blender.py` in a Blender with a fresh build and settings of its own.
 
 python benchmarks/blender.py PROGRAM 1024 4096
 
@@ -24,21 +23,12 @@ PLATFORM = {"linux": "linux-x64", "win32": "windows-x64", "darwin": "macos-arm64
 
 def in_blender(program: str, part: str, argument: object) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        build = [
-            sys.executable,
-            str(HERE.parent / "build_addon.py"),
-            "--out",
-            folder,
-            "--platform",
-            PLATFORM,
-        ]
-        built = subprocess.check_output(build, text=True).strip()
+        build = [sys.executable, str(HERE.parent / "build_addon.py"), f"--platform={PLATFORM}"]
+        built = subprocess.check_output([*build, "--out", folder], text=True).strip()
         answer = Path(folder, "answer.json")
-        options = (
-            []
-            if "python" in Path(program).name
-            else ["--background", "--python-exit-code", "1", "--python"]
-        )
+        options = ["--background", "--python-exit-code", "1", "--python"]
+        if "python" in Path(program).name:
+            options = []
         task = json.dumps([built, part, argument, str(answer)])
         own = {
             "BLENDER_USER_RESOURCES": folder,
@@ -58,9 +48,7 @@ def main() -> None:
     parser.add_argument("sizes", type=int, nargs="+")
     arguments = parser.parse_args()
     cases = in_blender(arguments.program, "applying", arguments.sizes)
-    rows = (
-        [case["size"], case["onto"], round(case["longest"]), round(case["total"])] for case in cases
-    )
+    rows = [[size, onto, round(max(ticks)), round(sum(ticks))] for size, onto, ticks in cases]
     print_table(["Size", "Onto", "Longest tick, ms", "All ticks, ms"], rows)
 
 

@@ -51,7 +51,7 @@ def scene(count: int, faces: int) -> list[bpy.types.Object]:
     return objects
 
 
-def applying(sizes: list[int]) -> Iterator[dict[str, Any]]:
+def applying(sizes: list[int]) -> Iterator[tuple[int, str, list[float]]]:
     for size in sizes:
         with tempfile.TemporaryDirectory() as out:
             api.generate("mossy stone wall", size=size, seed=1, objects=[], out=out)
@@ -60,7 +60,7 @@ def applying(sizes: list[int]) -> Iterator[dict[str, Any]]:
                 chosen = targets.snapshot(scene(count, faces), projection)
                 preparing = materials.preparing(folder)
                 ticks = milliseconds(chain(preparing, targets.applying(folder, chosen, 1.0)))
-                yield {"size": size, "onto": name, "longest": max(ticks), "total": sum(ticks)}
+                yield size, name, ticks
 
 
 def features(calls: list[tuple[str, dict[str, Any]]]) -> Iterator[float]:

@@ -5,29 +5,13 @@ import atexit
 import addon_utils
 import bpy
 
-from . import api, command
+from . import api, command, ui
 from .jobs import session
 from .scene import controls, upkeep
-from .ui import (
-    edit_operators,
-    engine_operators,
-    operators,
-    panels,
-    preferences_page,
-    settings,
-    thumbnails,
-)
 
 __all__ = ["api", "register", "unregister"]
 
-_MODULES = (session, controls, upkeep, settings, thumbnails)
-_CLASSES = (
-    preferences_page.Preferences,
-    *operators.CLASSES,
-    *edit_operators.CLASSES,
-    *engine_operators.CLASSES,
-    *panels.CLASSES,
-)
+_MODULES = (session, controls, upkeep, ui)
 _commands: list[object] = []
 
 
@@ -38,8 +22,6 @@ def _disable() -> None:
 def register() -> None:
     for module in _MODULES:
         module.register()
-    for cls in _CLASSES:
-        bpy.utils.register_class(cls)
     _commands.append(bpy.utils.register_cli_command("stablematerials", command.main))
     # As a Python module Blender hangs or crashes at exit while an add-on is enabled.
     if not bpy.app.binary_path:
@@ -49,7 +31,5 @@ def register() -> None:
 def unregister() -> None:
     atexit.unregister(_disable)
     bpy.utils.unregister_cli_command(_commands.pop())
-    for cls in reversed(_CLASSES):
-        bpy.utils.unregister_class(cls)
     for module in reversed(_MODULES):
         module.unregister()

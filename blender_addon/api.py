@@ -1,10 +1,8 @@
-"""For scripts. Every function blocks until it is done, and raises `Failure` or its subclass
-`BadInput`.
-"""
+"""For scripts. Each function blocks, and raises `Failure` or its subclass `BadInput`."""
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -20,12 +18,21 @@ from .core.text import quote
 from .engine.environment import State
 from .engine.hardware import BUILDS
 from .jobs import maintenance, session
-from .jobs.making import Picture, Source, export_job, generation_job, regeneration_job
+from .jobs.making import (
+    Picture,
+    Source,
+    enlarging_job,
+    export_job,
+    generation_job,
+    import_job,
+    regeneration_job,
+)
+from .jobs.texturing import texturing_job
+from .scene import foreign, materials, nodes, origins, painting, plain, targets
 from .scene import layers as layering
-from .scene import materials, nodes, painting, targets
 from .scene.displacement import displace
 from .scene.materials import mark_as_asset
-from .scene.paths import absolute
+from .scene.paths import absolute, material_folder
 from .scene.targets import Projection
 
 __all__ = [
@@ -34,6 +41,7 @@ __all__ = [
     "apply",
     "displace",
     "download",
+    "enlarge",
     "export",
     "generate",
     "layer",
@@ -43,6 +51,7 @@ __all__ = [
     "regenerate",
     "repaint",
     "setup",
+    "texture_scene",
     "vary",
 ]
 
@@ -54,7 +63,7 @@ def generate(
     *,
     image: Picture = None,
     objects: Objects = None,
-    tile_size: float = 1.0,
+    tile_size: float | None = 1.0,
     projection: Projection = "auto",
     model: str | PathLike[str] | None = None,
     device: str | None = None,
@@ -62,10 +71,10 @@ def generate(
     out: str | PathLike[str] | None = None,
     **options: Any,
 ) -> bpy.types.Material:
-    """Make a material and put it on `objects`, by default the selection. `options` are the fields
-    of a request.
+    """Make a material and put it on `objects`, by default the selection.
 
-    With `count`, the first is applied and returned, and the others are left in their folders.
+    `options` are the fields of a request. With `count`, the first is applied and returned, and the
+    others are left in their folders.
     """
     chosen = choose_targets(objects, tile_size, projection)
     made = list[Material]()
@@ -76,7 +85,7 @@ def generate(
 
 
 def vary(source: Source, prompt: str = "", **options: Any) -> bpy.types.Material:
-    """`source` is a generated material or a folder.
+    """`source` is a material with image textures, a material's folder or a texture set.
 
     The options are those of `generate`, and `strength`.
     """
@@ -86,6 +95,7 @@ def vary(source: Source, prompt: str = "", **options: Any) -> bpy.types.Material
 def repaint(
     source: Source, prompt: str = "", *, mask: Picture, **options: Any
 ) -> bpy.types.Material:
+    """`mask` is a picture, or "low" or "high" for those parts of the height map."""
     return _edit("repaint", source, prompt, {**options, "mask": mask})
 
 
@@ -93,11 +103,28 @@ def refine(source: Source, prompt: str = "", **options: Any) -> bpy.types.Materi
     return _edit("refine", source, prompt, options)
 
 
+def enlarge(
+    material: bpy.types.Material,
+    size: int | None = None,
+    *,
+    model: str | PathLike[str] | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **options: Any,
+) -> bpy.types.Material:
+    """Refine a material in place, by default to twice its size. Its name, nodes and users stay."""
+    settings = worker_settings(model, device, precision, out)
+    enlarging_job(material, {**options, "size": size}, _announce, **settings).run_here()
+    return material
+
+
 def export(
     source: Source, preset: Preset = "gltf", format: ImageFormat = "png", out: str | Path = "."
 ) -> Path:
     """Write the maps for a game engine into a new folder in `out`, and return that folder."""
-    (job := export_job(source, preset, format, out)).run_here()
+    job = export_job(source, preset, format, out)
+    job.run_here()
     assert job.exported
     print(job.outcome, file=sys.stderr)
     return job.exported
@@ -107,12 +134,47 @@ def apply(
     folder: str | PathLike[str],
     objects: Objects = None,
     *,
-    tile_size: float = 1.0,
+    tile_size: float | None = 1.0,
     projection: Projection = "auto",
 ) -> bpy.types.Material:
-    """Put the material of an existing folder on `objects`, by default the selection."""
+    """Put a material's folder or any texture set on `objects`, by default the selection."""
     chosen = choose_targets(objects, tile_size, projection)
-    return apply_to(Folder.read(absolute(folder)), chosen, tile_size, projection)
+    path = material_folder(absolute(folder))
+    if path is None:
+        made = list[Material]()
+        import_job(folder, made.append).run_here()
+        print(*made[0].notes, sep="\n", file=sys.stderr)
+        path = made[0].folder
+    return apply_to(Folder.read(path), chosen, tile_size, projection)
+
+
+def texture_scene(
+    prompts: Mapping[str, str] | None = None,
+    *,
+    tile_size: float = 1.0,
+    projection: Projection = "auto",
+    model: str | PathLike[str] | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **options: Any,
+) -> list[bpy.types.Material]:
+    """Give each plain material of the scene maps from its name, in place, and return them.
+
+    `prompts` corrects some, by the material's name. An empty one leaves that material alone.
+    """
+    choose_targets([], tile_size, projection)
+    chosen = plain.prompts(bpy.context.scene, prompts or {})
+    textured = list[bpy.types.Material]()
+
+    def done(made: list[Material], filled: list[bpy.types.Material]) -> None:
+        for material in made:
+            _announce(material)
+        textured.extend(filled)
+
+    settings = worker_settings(model, device, precision, out)
+    texturing_job(chosen, options, (tile_size, projection), done, **settings).run_here()
+    return textured
 
 
 def layer(
@@ -182,14 +244,13 @@ def worker_settings(
 
 
 def choose_targets(
-    objects: Objects, tile_size: float, projection: Projection
+    objects: Objects, tile_size: float | None, projection: Projection
 ) -> list[targets.Target]:
     choice("projection", projection, get_args(Projection))
-    if not isinstance(tile_size, int | float) or not 0.001 <= tile_size < math.inf:
-        raise BadInput(
-            f"The tile size cannot be {quote(tile_size)}.",
-            "Give a width in metres, of at least 0.001.",
-        )
+    is_width = isinstance(tile_size, int | float) and 0.001 <= tile_size < math.inf
+    if tile_size is not None and not is_width:
+        problem = f"The tile size cannot be {quote(tile_size)}."
+        raise BadInput(problem, "Give a width in metres, of at least 0.001.")
     if objects is None:
         return targets.snapshot(targets.selection(bpy.context), projection)
     found = []
@@ -206,36 +267,29 @@ def choose_targets(
 
 
 def apply_to(
-    folder: Folder, chosen: list[targets.Target], tile_size: float, projection: Projection
+    folder: Folder, chosen: list[targets.Target], tile_size: float | None, projection: Projection
 ) -> bpy.types.Material:
+    origins.remember(folder)
     applied = targets.apply(folder, chosen, tile_size)
     if applied.skipped:
-        raise BadInput(
-            " ".join(applied.skipped),
-            f"Any other objects have the material, which is in {folder.path}",
-        )
+        remedy = f"Any other objects have the material, which is in {folder.path}"
+        raise BadInput(" ".join(applied.skipped), remedy)
     if not chosen:
         return materials.obtain(folder, tile_size, projection)
     return applied.material
 
 
-def inherited_tile_size(source: Source, default: float = 1.0) -> float:
-    return (
-        source.get(materials.FIRST_TILE_SIZE, default)
-        if isinstance(source, bpy.types.Material)
-        else default
-    )
-
-
 def _edit(edit: str, source: Source, prompt: str, options: dict[str, Any]) -> bpy.types.Material:
-    return generate(
-        prompt, edit=edit, source=source, **{"tile_size": inherited_tile_size(source), **options}
-    )
+    if isinstance(source, bpy.types.Material):
+        options = {
+            "tile_size": source.get(materials.FIRST_TILE_SIZE),
+            **foreign.placement(source),
+            **options,
+        }
+    return generate(prompt, edit=edit, source=source, **options)
 
 
 def _announce(material: Material) -> None:
-    print(
-        f"StableMaterials: seed {material.seed}, model {material.model}, in {material.folder}",
-        *material.notes,
-        sep="\n",
-    )
+    print(f"StableMaterials: seed {material.seed}, model {material.model}, in {material.folder}")
+    for note in material.notes:
+        print(note)

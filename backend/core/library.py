@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, get_args
 
+from .checks import MAX_TEXT
 from .errors import BadInput
 from .image_limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 from .messages import MAX_MESSAGE_BYTES
@@ -52,6 +53,7 @@ class Recipe:
     request: Request
     model: str
     weights: dict[str, str]
+    subject: str  # For an edit, the title of what it was made from.
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
@@ -62,17 +64,27 @@ class Recipe:
                 raise BadInput(problem, "Update it here.")
             name = record["model"]["name"]
             weights = dict(record["model"]["weights"])
-            if not all(isinstance(value, str) for value in (name, *weights, *weights.values())):
+            subject = record.get("subject", "")
+            texts = (name, subject, *weights, *weights.values())
+            if not all(isinstance(value, str) for value in texts):
                 raise TypeError
-            return cls(text, Request.from_json(record["request"]), one_line(name[:200]), weights)
+            request = Request.from_json(record["request"])
+            return cls(text, request, one_line(name[:200]), weights, subject[:MAX_TEXT])
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             problem = "This material's recipe is damaged."
             raise BadInput(problem, "Generate the material again.") from error
 
     @property
     def title(self) -> str:
-        words = one_line(self.request.text or self.request.source or "").split()
+        words = one_line(self.subject or self.request.text or self.request.source or "").split()
         return " ".join(words) or "From image"
+
+    @property
+    def facts(self) -> str:
+        size = f"{max(self.request.size or [0])} px"
+        if not self.model:
+            return f"{size}, from a texture set"
+        return f"{size}, seed {self.request.seed}, model {self.model}"
 
 
 @dataclass(frozen=True)

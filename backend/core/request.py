@@ -24,6 +24,7 @@ HEIGHT_MASKS = ("low", "high")
 MASK_AMOUNT = 0.25  # Of the area.
 MAX_STEPS = {"lcm": 50, "ddim": 200}
 MAX_GUIDANCE = 30
+PUBLISHED_GUIDANCE = 10.0  # The default of a model that states none.
 MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.
 MAX_COUNT = 64
 SIZE_RANGE = (16, 8192)

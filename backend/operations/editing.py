@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
@@ -32,6 +33,12 @@ class Edit(Plan):
         folder = self.source.folder
         self.parent = {"name": self.source.name, "key": folder.key if folder else None}
         self.note_any_stretch(self.source.maps.size)
+
+    def recipe(self, seed: int) -> dict[str, Any]:
+        """A wall stays a wall, whatever is painted on it."""
+        folder = self.source.folder
+        subject = folder.recipe.title if folder else self.source.name
+        return super().recipe(seed) | {"subject": subject}
 
     def default_size(self) -> Size:
         return self.source.maps.size

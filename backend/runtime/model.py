@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from ..core import home
 from ..core.errors import BadInput
 from ..core.faults import is_out_of_memory
-from ..core.request import MAX_GUIDANCE, MAX_STEPS, STEP_PRESETS
+from ..core.request import MAX_GUIDANCE, MAX_STEPS, PUBLISHED_GUIDANCE, STEP_PRESETS
 from ..core.text import quote
 from ..networks.config import Config, Unsupported
 from .layout import CONFIG, PARTS, SAMPLING, STARTER, model_folder, weights_file
@@ -34,7 +34,7 @@ class SamplingDefaults(Config):
     """`sampling.json`. Without one, the published model's."""
 
     steps: int = STEP_PRESETS[0]
-    guidance: float = 10.0
+    guidance: float = PUBLISHED_GUIDANCE
 
     def __post_init__(self) -> None:
         if not 1 <= self.steps <= MAX_STEPS["lcm"]:

@@ -1,7 +1,4 @@
-"""Work that runs on a thread, one job at a time, while its results are handed to the main thread.
-
-No `bpy`.
-"""
+"""Jobs run on a thread, one at a time, and hand their results to the main thread. No `bpy`."""
 
 import queue
 import threading
@@ -12,33 +9,37 @@ from functools import partial
 from pathlib import Path
 
 from ..core.errors import Cancelled, Failure
-from ..core.messages import Material
 from ..core.progress import Progress
 
+Steps = Iterator[object]
 # Runs on the main thread. One with much to do is a generator, and gets a timer tick for each step.
-Receiver = Callable[[Material], Iterator[object] | None]
+Delivery = Callable[[], Steps | None]
 
 
 @dataclass(eq=False)
 class Job:
     title: str
     work: Callable[["Job"], None]  # Runs on the job's thread.
-    receive: Receiver = lambda material: None
     watch: Progress = lambda stage, fraction: None  # Runs on the job's thread.
     stage: str = "Waiting"
     fraction: float = 0
+    part: tuple[int, int] = (0, 1)  # Which one it is at, of how many alike.
     outcome: str = ""
     exported: Path | None = None
     failure: Failure | None = None
     thread: threading.Thread | None = None
-    delivery: Iterator[object] | None = None
+    delivery: Steps | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
-    arrived: queue.SimpleQueue[Material] = field(default_factory=queue.SimpleQueue)
+    arrived: queue.SimpleQueue[Delivery] = field(default_factory=queue.SimpleQueue)
 
     def progress(self, stage: str, fraction: float) -> None:
-        self.stage = stage
-        self.fraction = fraction
-        self.watch(stage, fraction)
+        index, count = self.part
+        self.stage = f"{index + 1} of {count}: {stage}" if count > 1 else stage
+        self.fraction = (index + fraction) / count
+        self.watch(self.stage, self.fraction)
+
+    def hand_over(self, delivery: Delivery) -> None:
+        self.arrived.put(delivery)
 
     def run_here(self) -> None:
         """Block and raise. What was finished before a failure is still handed over."""
@@ -46,10 +47,10 @@ class Job:
             self.work(self)
         finally:
             while not self.arrived.empty():
-                list(self.receive(self.arrived.get()) or ())
+                list(self.arrived.get()() or ())
 
     def deliver_a_step(self) -> None:
-        steps = self.delivery or self.receive(self.arrived.get())
+        steps = self.delivery or self.arrived.get()()
         self.delivery = None
         for _ in steps or ():
             self.delivery = steps

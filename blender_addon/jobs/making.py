@@ -1,153 +1,166 @@
 """The jobs that make materials, shared by the operators, the API and the command line."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import bpy
 
-from ..core import disk
 from ..core.errors import BadInput
 from ..core.library import Folder
-from ..core.messages import Event, Listener, Material
-from ..core.request import Request
-from ..preferences import chosen_model, preferences
-from ..scene import materials
+from ..core.messages import Material
+from ..core.request import HEIGHT_MASKS, Request
+from ..scene import foreign, images, materials, origins, principled
 from ..scene.paths import absolute
 from ..scene.prompt_image import image_file
 from ..scene.unpacking import source_folder
-from . import session
-from .lanes import Job, Receiver
-from .maintenance import engine_python
+from .errand import Errand, Readable, with_preferences
+from .lanes import Job, Steps
 
 Picture: TypeAlias = bpy.types.Image | str | Path | None
-Source: TypeAlias = bpy.types.Material | str | Path
-WRITERS: dict[str, Callable[[Any, Path], Path]] = {
-    "image": image_file,
-    "mask": image_file,
-    "source": source_folder,
-}
+Source: TypeAlias = bpy.types.Material | str | PathLike[str]
+Receiver = Callable[[Material], Steps | None]  # Runs on the main thread.
+FILES = ("image", "mask", "source")
 
 
 def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) -> Job:
-    """`options` are a request's fields, where `image`, `mask` and `source` may be Blender's own
-    data.
+    """`options` are a request's fields, of which the `FILES` may be Blender's own data.
 
     `settings` are the worker's, and default to the preferences.
     """
-    request = Request.from_json(
-        options | {name: "to follow" if options.get(name) else None for name in WRITERS}
-    )
-    python = engine_python()
-    scratch, files = _as_files(options)
-    request = replace(request, **files)
-    message = {"command": "generate", "request": request.to_json(), **with_preferences(settings)}
-    title = " ".join(request.text.split()) or (request.edit or "from image").capitalize()
-    return Job(title, _in_worker(python, message, scratch), receive)
+    files = {name: options[name] for name in FILES if options.get(name)}
+    if files.get("mask") in HEIGHT_MASKS:
+        del files["mask"]
+    request = Request.from_json(options | dict.fromkeys(files, "to follow"))
+    errand = Errand()
+    paths: dict[str, Any] = {}
+    for name in files.keys() - {"source"}:
+        with errand.folder(name) as scratch:
+            paths[name] = image_file(files[name], scratch)
+    source = _readable(errand, files["source"]) if "source" in files else None
+    return _job(errand, replace(request, **paths), source, receive, settings)
 
 
-def _as_files(
-    options: Mapping[str, Any], **writers: Callable[[Any, Path], Path]
-) -> tuple[tempfile.TemporaryDirectory, dict[str, Any]]:
-    """The pictures and the source among `options` as paths, and the folder of those that had to be
-    written.
-    """
-    try:
-        # Removed even if never used.
-        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        files = {}
-        for name in (name for name in WRITERS if options.get(name)):
-            (folder := Path(scratch.name, name)).mkdir()
-            files[name] = (WRITERS | writers)[name](options[name], folder)
-    except OSError as error:
-        elsewhere = "set TMPDIR (TEMP on Windows) to another"
-        raise disk.failure("The temporary folder cannot be written", error, elsewhere) from error
-    return scratch, files
+def import_job(texture_set: str | PathLike[str], receive: Receiver) -> Job:
+    """Make a material folder of a set's folder, its zip or one of its maps."""
+    errand = Errand()
+    message = {"command": "import", "source": absolute(texture_set)}
 
+    def work(job: Job) -> None:
+        errand.ask(job, message, lambda material: job.hand_over(partial(receive, material)))
 
-def with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = preferences()
-    given = {name: value for name, value in settings.items() if value is not None}
-    model = given.pop("model", None) or chosen_model()
-    return {"model": model, "device": chosen.device, "precision": chosen.precision, **given}
+    return errand.job(absolute(texture_set).name, work)
 
 
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
-    python = engine_python()
-    scratch, files = _as_files({"source": source}, source=partial(source_folder, with_prompt=False))
-    message = {
-        "command": "export",
-        "preset": preset,
-        "format": format,
-        "out": absolute(out),
-        **files,
-    }
-    return Job("Export", _in_worker(python, message, scratch))
-
-
-def _in_worker(
-    python: Callable[[Job], Path], message: Event, scratch: tempfile.TemporaryDirectory
-) -> Callable[[Job], None]:
-    worker = session.current().worker
-    worker.idle_seconds = 60 * preferences().idle_minutes
+    errand = Errand()
+    readable = _readable(errand, source, with_prompt=False)
+    message = {"command": "export", "preset": preset, "format": format, "out": absolute(out)}
 
     def work(job: Job) -> None:
-        listener = Listener(job.progress, job.arrived.put)
-        with scratch:
-            worker.run(python(job), message, listener, job.cancelled)
-        if listener.folder:
-            job.exported = listener.folder
-            job.outcome = " ".join([*listener.notes, f"Exported to {listener.folder}"])
+        answer = errand.ask(job, {**message, "source": errand.path_of(job, readable)})
+        job.exported = answer.folder
+        job.outcome = " ".join([*answer.notes, f"Exported to {answer.folder}"])
 
-    return work
+    return errand.job("Export", work)
+
+
+def enlarging_job(
+    material: bpy.types.Material, options: dict[str, Any], done: Receiver, **settings: Any
+) -> Job:
+    """Refine a material's maps and swap them in. Its name, nodes and users stay."""
+    require_editable(material)
+    request = Request.from_json({**options, "edit": "refine", "source": "to follow", "count": 1})
+    errand = Errand()
+    if materials.is_generated(material):
+        source = _readable(errand, material)
+    else:
+        with errand.folder("source") as scratch:
+            source = {"name": material.name, "maps": foreign.maps_as_stored(material, scratch)}
+    return _job(errand, request, source, _swapping_maps(material, done), settings)
 
 
 def regeneration_job(
-    material: bpy.types.Material,
-    size: int | None,
-    done: Callable[[Material], None],
-    **settings: Any,
+    material: bpy.types.Material, size: int | None, done: Receiver, **settings: Any
 ) -> Job:
-    """Make a material again from its recipe, and swap its maps.
-
-    Its nodes, tweaks and users stay.
-    """
+    """Make a material's maps again from its recipe, and swap them in."""
     recipe = materials.recipe(material)
-    uid = material.session_uid
-    if not material.is_editable:
-        raise BadInput(
-            f"The material {material.name} is linked from a library.", "Make it local first."
-        )
-    if recipe.request.edit:
-        raise BadInput(
-            "An edited material cannot be made again from its recipe alone.",
-            "Refine it to make it larger.",
-        )
-    options = {**recipe.request.to_json(), "count": 1}
-    if size and recipe.request.size:
-        options["size"] = [
-            round(side * size / max(recipe.request.size)) for side in recipe.request.size
-        ]
-    image = materials.prompt_picture(material) if recipe.request.image else None
-    if recipe.request.image and image is None:
-        raise BadInput(
-            "The picture that this material was made from has been deleted.", "Generate it anew."
-        )
+    request = recipe.request
+    require_editable(material)
+    if request.source:
+        problem = "An edited material cannot be made again from its recipe alone."
+        raise BadInput(problem, "Refine it to make it larger.")
+    options = {**request.to_json(), "count": 1}
+    if size and request.size:
+        options["size"] = [round(side * size / max(request.size)) for side in request.size]
+    if request.image:
+        options["image"] = origins.find_reference(material)
+        if not options["image"]:
+            raise origins.missing_reference(material)
+    # A recipe may come from a stranger, so it can choose only between our own two models.
+    if not settings.get("model") and recipe.model in ("starter", "published"):
+        settings["model"] = recipe.model
+    receive = _swapping_maps(material, done)
+    return generation_job(options, receive, weights=recipe.weights, **settings)
 
-    def receive(result: Material) -> Iterator[object]:
-        yield from materials.packing(folder := Folder.read(result.folder))
-        for survivor in (
-            candidate for candidate in bpy.data.materials if candidate.session_uid == uid
-        ):
+
+def require_editable(material: bpy.types.Material) -> None:
+    if not material.is_editable:
+        problem = f"The material {material.name} is linked from a library."
+        raise BadInput(problem, "Make it local first.")
+
+
+def material_with(uid: int) -> bpy.types.Material | None:
+    """A reference would not outlast an undo, or a name a renaming."""
+    return next((each for each in bpy.data.materials if each.session_uid == uid), None)
+
+
+def _readable(errand: Errand, source: Source, with_prompt: bool = True) -> Readable:
+    if not isinstance(source, bpy.types.Material):
+        return absolute(source)
+    with errand.folder("source") as scratch:
+        if materials.is_generated(source):
+            return source_folder(source, scratch, with_prompt)
+        return {"name": source.name, "maps": foreign.maps_as_shown(source, scratch)}
+
+
+def _job(
+    errand: Errand,
+    request: Request,
+    source: Readable | None,
+    receive: Receiver,
+    settings: dict[str, Any],
+) -> Job:
+    message = {"command": "generate", **with_preferences(settings)}
+
+    def work(job: Job) -> None:
+        def arrived(material: Material) -> None:
+            job.hand_over(partial(receive, material))
+
+        fields = request.to_json()
+        if source:
+            fields["source"] = errand.path_of(job, source)
+        errand.ask(job, {**message, "request": fields}, arrived)
+
+    title = " ".join(request.text.split()) or request.operation.name.capitalize()
+    return errand.job(title, work)
+
+
+def _swapping_maps(material: bpy.types.Material, done: Receiver) -> Receiver:
+    uid = material.session_uid
+
+    def receive(result: Material) -> Steps:
+        folder = Folder.read(result.folder)
+        origins.remember(folder)
+        yield from images.packing(folder)
+        survivor = material_with(uid)
+        if materials.is_generated(survivor):
             materials.replace_maps(survivor, folder)
+        elif survivor:
+            principled.replace_images(survivor, dict(images.packing(folder)))
         done(result)
 
-    # A recipe may come from a stranger, so it can choose between our own two models and nothing
-    # else.
-    settings["model"] = settings.get("model") or (
-        recipe.model if recipe.model in ("starter", "published") else None
-    )
-    return generation_job(options | {"image": image}, receive, weights=recipe.weights, **settings)
+    return receive

@@ -1,15 +1,17 @@
 """What the add-on keeps while Blender runs, and the timer that moves its jobs along."""
 
 import os
-import threading
 from pathlib import Path
 
 import bpy
 
-from ..core import home, library
+from ..core import home
 from ..core.client import WorkerClient
 from ..engine.environment import Bundle, Environment
 from ..engine.processes import scrubbed
+from ..preferences import BUNDLE
+from ..scene.origins import drop_packed_references
+from .history import History
 from .lanes import Job, Lane
 
 TICK_SECONDS = 0.05
@@ -34,14 +36,13 @@ def _blenders_folder() -> Path | None:
 class Session:
     def __init__(self) -> None:
         self.variables = scrubbed(os.environ, _blenders_folder())
-        bundle = Bundle(Path(__file__).parents[1] / "bundle")
-        self.environment = Environment(home.data_folder() / "engine", bundle)
+        self.environment = Environment(home.data_folder() / "engine", Bundle(BUNDLE))
         self.worker = WorkerClient(self.variables, home.data_folder() / "worker.log")
         # Two lanes, so that the starter keeps working during a long download.
         self.making = Lane()
         self.setup = Lane()
         self.candidates: list[Path] = []
-        self.history: list[Path] = []
+        self.history = History()
         self.message = ""
         self.failed = False
 
@@ -58,12 +59,6 @@ class Session:
     def say(self, message: str, failed: bool = False) -> None:
         self.message = message
         self.failed = failed
-
-    def load_history(self) -> None:
-        def scan() -> None:
-            self.history = library.history(home.materials_folder())
-
-        threading.Thread(target=scan, daemon=True).start()
 
     def close(self) -> None:
         self.making.cancel_all()
@@ -132,6 +127,7 @@ HANDLERS = {
     "render_init": _render_started,
     "render_complete": _render_ended,
     "render_cancel": _render_ended,
+    "save_pre": drop_packed_references,
 }
 
 
@@ -139,7 +135,7 @@ def register() -> None:
     global _current
     _current = Session()
     if not bpy.app.background:
-        _current.load_history()
+        _current.history.load(home.materials_folder())
     for event, handler in HANDLERS.items():
         getattr(bpy.app.handlers, event).append(handler)
 

@@ -14,7 +14,7 @@ from ..core import disk
 from ..core.errors import BadInput, Failure
 from ..core.library import Folder
 from ..core.messages import MAX_MESSAGE_BYTES
-from . import materials
+from . import materials, origins
 
 CATALOGS = "blender_assets.cats.txt"
 NOTES = ".stablematerials"
@@ -50,6 +50,7 @@ class AssetLibrary:
 
     def add(self, folder: Folder, labels: Labels) -> None:
         key = hashlib.sha256(folder.recipe.text.encode()).hexdigest()[:12]
+        origins.remember(folder)
         file = self.files.get(key, self.root / f"{folder.path.name}_{key}.blend")
         try:
             outcome = self._bring_up_to_date(

@@ -5,8 +5,12 @@ from typing import Any
 import bpy
 
 from ..core.errors import Failure
+from ..core.messages import STARTER_NOTE, Material
 from ..jobs import session
 from ..jobs.lanes import Job, Lane
+from ..scene import foreign, materials
+
+FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 
 
 class Action:
@@ -31,12 +35,62 @@ class Action:
         return {"FINISHED"}
 
 
-def start(lane: Lane, job: Job) -> None:
+class OnGenerated(Action):
+    """For an operator that changes the active material, which has to be one of ours."""
+
+    poll_message_set: Any
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        material = generated_material(context)
+        if material is None:
+            cls.poll_message_set("Select an object that has a generated material")
+            return False
+        cls.poll_message_set("The material is linked from a library. Press Make Local first")
+        return material.is_editable
+
+
+class OnTextured(Action):
+    """For an operator that reads the active material's maps, whoever made it."""
+
+    poll_message_set: Any
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        cls.poll_message_set("Select an object whose material has image textures")
+        return textured_material(context) is not None
+
+
+def active_material(context: Any) -> Any:
+    return context.object.active_material if context.object else None
+
+
+def generated_material(context: Any) -> bpy.types.Material | None:
+    material = active_material(context)
+    return material if materials.is_generated(material) else None
+
+
+def textured_material(context: Any) -> bpy.types.Material | None:
+    material = active_material(context)
+    return material if materials.is_generated(material) or foreign.is_textured(material) else None
+
+
+def start(job: Job, lane: Lane | None = None) -> None:
     """Queue a job. Headless, where timers never fire, run it here and now."""
+    current = session.current()
     if bpy.app.background:
         job.run_here()
     else:
-        session.current().submit(lane, job)
+        current.submit(lane or current.making, job)
+
+
+def note_arrival(material: Material, *problems: str) -> None:
+    current = session.current()
+    current.history.add(material.folder)
+    # The panel has its own notice about the starter.
+    notes = [note for note in material.notes if note != STARTER_NOTE]
+    if problems or notes:
+        current.say(" ".join([*problems, *notes]))
 
 
 class Arrived(bpy.types.Operator):
@@ -56,7 +110,6 @@ def push_undo() -> None:
     After a bare undo step, adjusting the previous operator would discard them.
     """
     if not bpy.app.background:
-        with bpy.context.temp_override(
-            window=bpy.context.window or bpy.context.window_manager.windows[0]
-        ):
+        window = bpy.context.window or bpy.context.window_manager.windows[0]
+        with bpy.context.temp_override(window=window):
             bpy.ops.stablematerials.arrived("EXEC_DEFAULT", True)

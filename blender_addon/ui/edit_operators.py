@@ -1,112 +1,126 @@
-"""Operators that vary, repaint, refine and export the active material, or a texture set."""
+"""Operators that vary, repaint and export the active material."""
 
 from typing import Any
 
 import bpy
 from bpy.props import EnumProperty, StringProperty
 
-from .. import api
 from ..core.errors import BadInput
-from ..jobs import session
 from ..jobs.making import export_job
-from .base import Action, start
-from .operators import FORGOTTEN, active_material, make
-from .settings import SIZES, request_options
+from ..scene import foreign, masks
+from .base import FORGOTTEN, OnTextured, active_material, start
+from .operators import make
+from .settings import sampling_options
+
+STRENGTHS = [("near", "Near", "Keep the layout"), ("far", "Far", "Keep only the character")]
+ENGINES = [
+    ("gltf", "glTF", ""),
+    ("unreal", "Unreal", ""),
+    ("unity-urp", "Unity URP", ""),
+    ("unity-hdrp", "Unity HDRP", ""),
+    ("godot", "Godot", ""),
+]
+FORMATS = [("png", "PNG", ""), ("jpeg", "JPEG", ""), ("webp", "WebP", "")]
 
 
-def source(context: Any) -> bpy.types.Material | str | None:
-    return context.scene.stablematerials.texture_set or active_material(context)
+def _edit(context: Any, kind: str, **more: Any) -> None:
+    settings = context.scene.stablematerials
+    options = {
+        "edit": kind,
+        "source": active_material(context),
+        "text": settings.edit_prompt,
+        "count": settings.count,
+        **sampling_options(settings),
+        **more,
+    }
+    placement: dict[str, Any] = {"tile_size": None, "projection": settings.projection}
+    make(context, options, **placement | foreign.placement(options["source"]))
 
 
-class OnSource(Action):
-    @classmethod
-    def poll(cls, context: Any) -> bool:
-        return source(context) is not None
-
-    def edit(self, context: Any, kind: str, **options: Any) -> None:
-        settings = context.scene.stablematerials
-        panel = request_options(settings)
-        shared = {name: panel[name] for name in ("count", "seed", "steps", "guidance")}
-        options = {
-            **shared,
-            "text": settings.edit_prompt,
-            "edit": kind,
-            "source": source(context),
-            **options,
-        }
-        make(
-            context,
-            options,
-            api.inherited_tile_size(options["source"], settings.tile_size),
-            settings.projection,
-        )
-
-
-class Vary(OnSource, bpy.types.Operator):
-    """Make variations, steered by the edit prompt if there is one.
-
-    The original stays in the history
-    """
+class Vary(OnTextured, bpy.types.Operator):
+    """Make variations of this material, towards the words above if there are any"""
 
     bl_idname = "stablematerials.vary"
     bl_label = "Vary"
-    __annotations__ = {
-        "strength": EnumProperty(name="Strength", items=[("near", "Near", ""), ("far", "Far", "")])
-    }
+    __annotations__ = {"strength": EnumProperty(name="Strength", items=STRENGTHS)}
 
     def act(self, context: Any) -> None:
-        self.edit(context, "vary", strength=self.strength)
+        _edit(context, "vary", strength=self.strength)
 
 
-class Repaint(OnSource, bpy.types.Operator):
-    """Make the material anew from the edit prompt, where the mask is white"""
+class Repaint(OnTextured, bpy.types.Operator):
+    """Make the chosen part of this material anew, from the words above"""
 
     bl_idname = "stablematerials.repaint"
     bl_label = "Repaint"
 
     def act(self, context: Any) -> None:
-        if not (mask := context.scene.stablematerials.mask):
-            raise BadInput(
-                "No mask is chosen.",
-                "Open or paint an image that is white where the material should change.",
-            )
-        self.edit(context, "repaint", mask=mask)
+        settings = context.scene.stablematerials
+        if not settings.edit_prompt.strip():
+            raise BadInput("There is nothing to repaint with.", 'Type it above, such as "moss".')
+        if settings.mask_from != "image":
+            _edit(context, "repaint", mask=settings.mask_from, mask_amount=settings.mask_amount)
+        elif settings.mask:
+            _edit(context, "repaint", mask=settings.mask)
+        else:
+            raise BadInput("No mask is chosen.", "Press Paint a Mask, or choose Low or High.")
 
 
-class Refine(OnSource, bpy.types.Operator):
-    """Make a larger version with new detail"""
+class NewMask(OnTextured, bpy.types.Operator):
+    """Open this material in an Image Editor, to paint white what should change"""
 
-    bl_idname = "stablematerials.refine"
-    bl_label = "Refine to Size"
-    __annotations__ = {"size": EnumProperty(name="Size", items=SIZES[2:])}
+    bl_idname = "stablematerials.new_mask"
+    bl_label = "Paint a Mask"
+    bl_options = {"UNDO"}
 
     def act(self, context: Any) -> None:
-        self.edit(context, "refine", size=self.size, count=1, text="")
+        settings = context.scene.stablematerials
+        settings.mask = masks.new_mask(active_material(context))
+        settings.mask_from = "image"
+        if area := _image_editor(context):
+            _paint_in(context, area, settings.mask)
 
 
-class Export(OnSource, bpy.types.Operator):
-    """Write the maps into a new folder, packed for a game engine.
+def _image_editor(context: Any) -> Any:
+    """The screen's, or else a new one beside the area that asked."""
+    if bpy.app.background:
+        return None
+    areas = list(context.screen.areas)
+    for area in areas:
+        if area.ui_type == "IMAGE_EDITOR":
+            return area
+    bpy.ops.screen.area_split(direction="VERTICAL", factor=0.4)
+    new = next((area for area in context.screen.areas if area not in areas), None)
+    if new:
+        new.ui_type = "IMAGE_EDITOR"
+    return new
 
-    Tweaks on the nodes are not included
-    """
+
+def _paint_in(context: Any, area: Any, mask: bpy.types.Image) -> None:
+    space = area.spaces.active
+    space.image = mask
+    space.ui_mode = "PAINT"
+    space.show_repeat = True
+    tools = context.scene.tool_settings
+    painting = tools.image_paint
+    painting.tile_x = True  # A stroke that leaves one edge comes in at the other.
+    painting.tile_y = True
+    owner = painting if hasattr(painting, "unified_paint_settings") else tools  # Moved in 5.0.
+    owner.unified_paint_settings.color = (1, 1, 1)
+    owner.unified_paint_settings.use_unified_color = True
+    if painting.brush and not painting.brush.library:  # Before 4.3 the brush's own colour counts.
+        painting.brush.color = (1, 1, 1)
+
+
+class Export(OnTextured, bpy.types.Operator):
+    """Write this material's maps into a new folder, packed for a game engine"""
 
     bl_idname = "stablematerials.export"
     bl_label = "Export Maps"
     __annotations__ = {
         "directory": StringProperty(subtype="DIR_PATH", options={"HIDDEN", *FORGOTTEN}),
-        "preset": EnumProperty(
-            name="Engine",
-            items=[
-                ("gltf", "glTF", ""),
-                ("unreal", "Unreal", ""),
-                ("unity-urp", "Unity URP", ""),
-                ("unity-hdrp", "Unity HDRP", ""),
-                ("godot", "Godot", ""),
-            ],
-        ),
-        "format": EnumProperty(
-            name="Format", items=[("png", "PNG", ""), ("jpeg", "JPEG", ""), ("webp", "WebP", "")]
-        ),
+        "preset": EnumProperty(name="Engine", items=ENGINES),
+        "format": EnumProperty(name="Format", items=FORMATS),
     }
 
     def invoke(self, context: Any, event: Any) -> set[str]:
@@ -114,10 +128,7 @@ class Export(OnSource, bpy.types.Operator):
         return {"RUNNING_MODAL"}
 
     def act(self, context: Any) -> None:
-        start(
-            session.current().making,
-            export_job(source(context), self.preset, self.format, self.directory or "."),
-        )
+        start(export_job(active_material(context), self.preset, self.format, self.directory or "."))
 
 
-CLASSES = (Vary, Repaint, Refine, Export)
+CLASSES = (Vary, Repaint, NewMask, Export)

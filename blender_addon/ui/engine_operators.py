@@ -22,7 +22,7 @@ class SetUp(Maintenance, bpy.types.Operator):
     bl_label = "Set Up"
 
     def act(self, context: Any) -> None:
-        start(session.current().setup, maintenance.install_job())
+        start(maintenance.install_job(), session.current().setup)
 
 
 class Repair(Maintenance, bpy.types.Operator):
@@ -38,7 +38,7 @@ class Repair(Maintenance, bpy.types.Operator):
         )
 
     def act(self, context: Any) -> None:
-        start(session.current().setup, maintenance.install_job(repair=True))
+        start(maintenance.install_job(repair=True), session.current().setup)
 
 
 class Remove(Maintenance, bpy.types.Operator):
@@ -56,20 +56,17 @@ class Remove(Maintenance, bpy.types.Operator):
         )
 
     def act(self, context: Any) -> None:
-        start(session.current().setup, maintenance.remove_job(self.model))
+        start(maintenance.remove_job(self.model), session.current().setup)
 
 
 class Download(Maintenance, bpy.types.Operator):
-    """Fetch the published model from Hugging Face.
-
-    An interrupted download continues, and a damaged one is repaired
-    """
+    """Fetch the published model from Hugging Face, continue its download, or repair it"""
 
     bl_idname = "stablematerials.download"
     bl_label = "Download Model"
 
     def act(self, context: Any) -> None:
-        start(session.current().setup, maintenance.download_job())
+        start(maintenance.download_job(), session.current().setup)
 
 
 CLASSES = (SetUp, Repair, Remove, Download)

@@ -1,6 +1,5 @@
-"""Operators that make, choose and adjust materials."""
+"""Operators that put a material on the selection: a new one, a chosen one or a texture set."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,23 @@ from bpy.props import EnumProperty, IntProperty, StringProperty
 from .. import api
 from ..core.errors import BadInput
 from ..core.library import Folder
-from ..core.messages import STARTER_NOTE, Material
-from ..core.request import STEP_PRESETS
+from ..core.messages import Material
 from ..jobs import session
-from ..jobs.making import generation_job, regeneration_job
-from ..scene import materials, targets
-from ..scene.displacement import displace
-from .base import Action, Arrived, push_undo, start
-from .settings import SIZES, prompt_image, request_options
+from ..jobs.lanes import Steps
+from ..jobs.making import Receiver, generation_job, import_job
+from ..preferences import model_guidance
+from ..scene import materials, origins, targets
+from ..scene.paths import absolute, material_folder
+from .base import FORGOTTEN, Action, Arrived, note_arrival, push_undo, start
+from .settings import MAPPINGS, prompt_image, request_options, tile_size_for_new
 
-FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 NOTHING_SELECTED = "Select objects, or faces in Edit Mode, and click a thumbnail."
 KEPT = "The material is in the History."
-
-
-def active_material(context: Any) -> bpy.types.Material | None:
-    material = context.object.active_material if context.object else None
-    return material if materials.is_generated(material) else None
-
-
-def _note_arrival(material: Material, *problems: str) -> None:
-    current = session.current()
-    current.history.insert(0, material.folder)
-    # The panel has its own notice about the starter.
-    if notes := [*problems, *(note for note in material.notes if note != STARTER_NOTE)]:
-        current.say(" ".join(notes))
+LISTED_PROBLEMS = 3
 
 
 def make(
-    context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection
+    context: Any, options: dict[str, Any], tile_size: float | None, projection: targets.Projection
 ) -> None:
     if bpy.app.background:
         api.generate(options.pop("text"), tile_size=tile_size, projection=projection, **options)
@@ -47,31 +34,46 @@ def make(
 
 
 def queue_generation(
-    context: Any, options: dict[str, Any], tile_size: float, projection: targets.Projection
+    context: Any, options: dict[str, Any], tile_size: float | None, projection: targets.Projection
 ) -> None:
     current = session.current()
-    candidates = list[Path]()
-    chosen = targets.snapshot(targets.selection(context), projection)
-
-    def receive(material: Material) -> Iterator[object]:
-        candidates.append(material.folder)
-        current.candidates = candidates
-        problems = [] if chosen else [NOTHING_SELECTED]
-        if len(candidates) == 1 and {target.uid for target in chosen} & {
-            obj.session_uid for obj in bpy.data.objects
-        }:
-            yield from materials.preparing(Folder.read(material.folder))
-        if len(candidates) == 1:
-            for applied in targets.applying(Folder.read(material.folder), chosen, tile_size):
-                if applied.material:
-                    push_undo()
-                yield applied
-            problems += applied.skipped[:3] + [KEPT] * bool(
-                applied.skipped and not applied.material
-            )
-        _note_arrival(material, *problems)
-
+    receive = _onto_selection(context, tile_size, projection)
     current.submit(current.making, generation_job(options, receive))
+
+
+def _onto_selection(
+    context: Any, tile_size: float | None, projection: targets.Projection
+) -> Receiver:
+    """What arrives becomes the candidates, and the first goes on what is selected now."""
+    chosen = targets.snapshot(targets.selection(context), projection)
+    candidates: list[Path] = []
+
+    def receive(material: Material) -> Steps:
+        candidates.append(material.folder)
+        session.current().candidates = candidates
+        if not chosen:
+            note_arrival(material, NOTHING_SELECTED)
+        elif len(candidates) == 1:
+            yield from _applying(material, chosen, tile_size)
+        else:
+            note_arrival(material)
+
+    return receive
+
+
+def _applying(material: Material, chosen: list[targets.Target], tile_size: float | None) -> Steps:
+    folder = Folder.read(material.folder)
+    present = {obj.session_uid for obj in bpy.data.objects}
+    if any(target.uid in present for target in chosen):
+        yield from materials.preparing(folder)
+    for applied in targets.applying(folder, chosen, tile_size):
+        if applied.material:
+            push_undo()
+        yield applied
+    problems = applied.skipped[:LISTED_PROBLEMS]
+    if problems and not applied.material:
+        problems.append(KEPT)
+    note_arrival(material, *problems)
 
 
 class Generate(Action, bpy.types.Operator):
@@ -81,39 +83,57 @@ class Generate(Action, bpy.types.Operator):
     bl_label = "Generate"
     __annotations__ = {
         "prompt": StringProperty(name="Prompt", options=FORGOTTEN),
-        "image": StringProperty(
-            name="Image", description="An image's name, or a file's path", options=FORGOTTEN
-        ),
+        "image": StringProperty(name="Image", description="A name or a path", options=FORGOTTEN),
         "negative": StringProperty(name="Avoid", options=FORGOTTEN),
-        "seed": IntProperty(
-            name="Seed", description="-1 for a random one", default=-1, options=FORGOTTEN
-        ),
+        "seed": IntProperty(name="Seed", description="-1: random", default=-1, options=FORGOTTEN),
         "size": IntProperty(name="Size", default=512, options=FORGOTTEN),
     }
 
     def act(self, context: Any) -> None:
-        settings = context.scene.stablematerials
-        given = self.properties.is_property_set
+        is_given = self.properties.is_property_set
         arguments = {
             "negative": self.negative,
             "seed": None if self.seed == -1 else self.seed,
             "size": self.size,
         }
-        projection: targets.Projection
         # A script's call does not depend on what the panel happens to hold.
-        if given("prompt") or given("image"):
-            options = {"text": self.prompt, **arguments}
-            image = self.image
-            tile_size = 1.0
-            projection = "auto"
-        else:
-            options = request_options(settings) | {
-                name: value for name, value in arguments.items() if given(name)
-            }
-            image = prompt_image(settings, context)
-            tile_size = settings.tile_size
-            projection = settings.projection
-        make(context, options | {"image": image}, tile_size, projection)
+        if is_given("prompt") or is_given("image"):
+            options = {"text": self.prompt, "image": self.image or None, **arguments}
+            make(context, options, 1.0, "auto")
+            return
+        settings = context.scene.stablematerials
+        options = request_options(settings)
+        options["image"] = prompt_image(settings, context)
+        options |= {name: value for name, value in arguments.items() if is_given(name)}
+        make(context, options, tile_size_for_new(context), settings.projection)
+
+
+class ToggleGuidance(Action, bpy.types.Operator):
+    """Choose how closely to follow the prompt, or leave it to the model"""
+
+    bl_idname = "stablematerials.toggle_guidance"
+    bl_label = "Custom Guidance"
+    bl_options = {"UNDO", "INTERNAL"}
+
+    def act(self, context: Any) -> None:
+        settings = context.scene.stablematerials
+        settings.use_guidance = not settings.use_guidance
+        settings.guidance = model_guidance()
+
+
+class SetMapping(Action, bpy.types.Operator):
+    """Choose how materials are laid on objects: on the selection now, and on others from now on"""
+
+    bl_idname = "stablematerials.set_mapping"
+    bl_label = "Mapping"
+    bl_options = {"UNDO", "INTERNAL"}
+    __annotations__ = {"projection": EnumProperty(name="Mapping", items=MAPPINGS)}
+
+    def act(self, context: Any) -> None:
+        context.scene.stablematerials.projection = self.projection
+        for obj in targets.selection(context):
+            if materials.is_generated(obj.active_material):
+                targets.fit([obj], obj.active_material, self.projection)
 
 
 class Cancel(Action, bpy.types.Operator):
@@ -128,8 +148,9 @@ class Cancel(Action, bpy.types.Operator):
     def act(self, context: Any) -> None:
         current = session.current()
         for lane in (current.making, current.setup):
-            for job in [job for job in lane.jobs if self.job in ("", str(id(job)))]:
-                lane.cancel(job)
+            for job in list(lane.jobs):
+                if self.job in ("", str(id(job))):
+                    lane.cancel(job)
 
 
 class Apply(Action, bpy.types.Operator):
@@ -146,89 +167,43 @@ class Apply(Action, bpy.types.Operator):
             recipe = Folder.read(Path(properties.folder)).recipe
         except BadInput as error:
             return error.problem
-        size = "x".join(map(str, recipe.request.size or ()))
-        return (
-            f"{recipe.title[:200]}\nSeed {recipe.request.seed}, "
-            f"{size}, model {recipe.model}.\nClick to apply it"
-        )
+        return f"{recipe.title[:200]}\n{recipe.facts}\nClick to put it on the selection"
 
     def act(self, context: Any) -> None:
-        settings = context.scene.stablematerials
-        chosen = targets.snapshot(targets.selection(context), settings.projection)
-        if not chosen:
-            raise BadInput("Nothing that can take a material is selected.", NOTHING_SELECTED)
-        applied = targets.apply(Folder.read(Path(self.folder)), chosen, settings.tile_size)
-        session.current().say(" ".join(applied.skipped[:3]), failed=not applied.material)
+        _apply_folder(context, Path(self.folder))
 
 
-class OnMaterial(Action):
-    @classmethod
-    def poll(cls, context: Any) -> bool:
-        material = active_material(context)
-        return material is not None and material.is_editable
+def _apply_folder(context: Any, path: Path) -> None:
+    projection = context.scene.stablematerials.projection
+    chosen = targets.snapshot(targets.selection(context), projection)
+    if not chosen:
+        raise BadInput("Nothing that can take a material is selected.", NOTHING_SELECTED)
+    folder = Folder.read(path)
+    origins.remember(folder)
+    applied = targets.apply(folder, chosen, tile_size_for_new(context))
+    problems = " ".join(applied.skipped[:LISTED_PROBLEMS])
+    session.current().say(problems, failed=not applied.material)
 
 
-class Regenerate(OnMaterial, bpy.types.Operator):
-    """Make this material's maps again from its recipe, at another size. Your tweaks stay"""
+class OpenTextureSet(Action, bpy.types.Operator):
+    """Put a texture set of your own on the selection: its folder, its zip or any of its maps"""
 
-    bl_idname = "stablematerials.regenerate"
-    bl_label = "Regenerate at Size"
-    __annotations__ = {"size": EnumProperty(name="Size", items=SIZES, default="512")}
+    bl_idname = "stablematerials.open_texture_set"
+    bl_label = "Open Texture Set"
+    __annotations__ = {"filepath": StringProperty(subtype="FILE_PATH", options=FORGOTTEN)}
+
+    def invoke(self, context: Any, event: Any) -> set[str]:
+        context.window_manager.fileselect_add(self)
+        return {"RUNNING_MODAL"}
 
     def act(self, context: Any) -> None:
-        def done(material: Material) -> None:
+        if folder := material_folder(absolute(self.filepath)):
+            _apply_folder(context, folder)
             push_undo()
-            _note_arrival(material)
-
-        start(
-            session.current().making,
-            regeneration_job(active_material(context), int(self.size), done),
-        )
+            return
+        projection = context.scene.stablematerials.projection
+        receive = _onto_selection(context, tile_size_for_new(context), projection)
+        start(import_job(self.filepath, receive))
 
 
-class ReuseRecipe(OnMaterial, bpy.types.Operator):
-    """Fill the panel with this material's prompt and options, to make more like it"""
-
-    bl_idname = "stablematerials.reuse_recipe"
-    bl_label = "Reuse Recipe"
-    bl_options = {"UNDO"}
-
-    def act(self, context: Any) -> None:
-        material = context.object.active_material
-        settings = context.scene.stablematerials
-        request = materials.recipe(material).request
-        image = materials.prompt_picture(material)
-        settings.prompt = request.text
-        settings.negative = request.negative
-        settings.tile = request.tile or "xy"
-        settings.seed = request.seed or 0
-        settings.image_weight = request.image_weight
-        settings.guidance = request.guidance or settings.guidance
-        settings.steps = str(request.steps if request.steps in STEP_PRESETS else 0)
-        settings.image = image or settings.image
-        settings.use_image = bool(request.image)
-
-
-class Displace(OnMaterial, bpy.types.Operator):
-    """Turn on true displacement, and subdivide the objects that show this material"""
-
-    bl_idname = "stablematerials.displace"
-    bl_label = "Displace and Subdivide"
-    bl_options = {"UNDO"}
-
-    def act(self, context: Any) -> None:
-        displace(context.object.active_material)
-
-
-class MarkAsset(OnMaterial, bpy.types.Operator):
-    """Put this material in the Asset Browser, with a preview and tags"""
-
-    bl_idname = "stablematerials.mark_asset"
-    bl_label = "Mark as Asset"
-    bl_options = {"UNDO"}
-
-    def act(self, context: Any) -> None:
-        materials.mark_as_asset(context.object.active_material)
-
-
-CLASSES = (Arrived, Generate, Cancel, Apply, Regenerate, ReuseRecipe, Displace, MarkAsset)
+CLASSES = (Arrived, Generate, ToggleGuidance, SetMapping, Cancel, Apply, OpenTextureSet)

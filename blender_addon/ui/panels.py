@@ -1,4 +1,4 @@
-"""The sidebar, the same in the 3D Viewport and the Shader Editor, and the preferences page."""
+"""The sidebar, the same in the 3D Viewport and the Shader Editor."""
 
 import math
 from typing import Any
@@ -10,13 +10,17 @@ from ..core.errors import BadInput
 from ..engine.environment import State
 from ..jobs import session
 from ..jobs.maintenance import is_engine_usable
-from ..preferences import preferences
-from ..scene import controls, materials
+from ..preferences import model_guidance, model_in_use, preferences
+from ..scene import controls, layers, materials
 from ..scene.prompt_image import default_image
 from . import widgets
-from .operators import active_material
+from .base import active_material, generated_material, textured_material
+from .material_operators import EnlargeMenu
+from .settings import LAYER_PLACES, MAPPINGS
 
 HISTORY_PAGE = 12
+ELSEWHERE = "Its nodes have changed, so adjust it in the Shader Editor."
+LINKED = "This material is linked from a library, so it cannot be changed."
 
 
 class Main:
@@ -38,30 +42,50 @@ class Main:
             widgets.status(layout, context)
             return
         layout.prop(settings, "prompt", text="", placeholder="Describe a material")
-        row = layout.split(factor=0.38, align=True)
-        row.scale_y = 1.4
-        row.prop(settings, "size", text="")
-        row.operator(
-            "stablematerials.generate", icon="IMAGE_DATA" if settings.use_image else "MATERIAL"
-        )
+        button = layout.row()
+        button.scale_y = 1.4
+        icon = "IMAGE_DATA" if settings.use_image else "MATERIAL"
+        button.operator("stablematerials.generate", icon=icon)
+        row = layout.row(align=True)
+        row.operator("stablematerials.texture_scene", text="Whole Scene...")
+        row.operator("stablematerials.open_texture_set", text="Open Set...")
         widgets.status(layout, context)
         if current.candidates:
-            layout.label(text="Click one to apply it:")
-            widgets.gallery(layout, context, current.candidates)
+            header, body = layout.panel("stablematerials_candidates")
+            header.label(text="Candidates: click to apply")
+            if body:
+                widgets.candidates(body, context, current.candidates)
+        _draw_placement(layout.column(align=True), context)
         if active_material(context) and context.area.type == "VIEW_3D":
             shading = context.space_data.shading
-            # Otherwise nothing would seem to have happened.
             if shading.type in ("SOLID", "WIREFRAME"):
-                layout.prop_enum(shading, "type", "MATERIAL", text="Show in Viewport")
-        if (
-            home.default_model() if preferences().model == "auto" else preferences().model
-        ) == "starter":
-            box = layout.box()
-            box.label(text="Using the small starter model", icon="INFO")
-            if home.default_model() == "published":
-                box.prop(preferences(), "model", text="")
-            elif not current.setup.jobs:
-                widgets.model_offer(box, context)
+                layout.prop_enum(shading, "type", "MATERIAL", text="Show Textures")
+        if model_in_use() == "starter":
+            _draw_starter_notice(layout, context)
+
+
+def _draw_placement(layout: Any, context: Any) -> None:
+    """The tile size is the active material's, or else the one for a new material."""
+    settings = context.scene.stablematerials
+    material = generated_material(context)
+    is_live = material is not None and controls.is_intact(material)
+    layout.prop(material.stablematerials if material and is_live else settings, "tile_size")
+    mapping = next(label for name, label, _ in MAPPINGS if name == settings.projection)
+    text = f"Mapping: {mapping}"
+    layout.operator_menu_enum("stablematerials.set_mapping", "projection", text=text)
+
+
+def _draw_starter_notice(layout: Any, context: Any) -> None:
+    current = session.current()
+    has_been_seen = bool(current.history.entries)
+    # Blender remembers a fold by its name. With a new one, it folds when the first material comes.
+    name = f"stablematerials_starter_{has_been_seen}"
+    header, body = layout.panel(name, default_closed=has_been_seen)
+    header.label(text="Starter model in use", icon="INFO")
+    if body and home.default_model() == "published":
+        body.prop(preferences(), "model", text="")
+    elif body and not current.setup.jobs:
+        widgets.model_offer(body, context)
 
 
 class Section:
@@ -100,88 +124,168 @@ class Options(Section):
         settings = context.scene.stablematerials
         layout.prop(settings, "negative", text="", placeholder="What to avoid")
         layout.prop(settings, "count")
-        _optional(layout, settings, "use_seed", "seed")
-        _optional(layout, settings, "use_guidance", "guidance")
-        layout.prop(settings, "tile_size")
-        layout.use_property_split = True
-        layout.use_property_decorate = False
-        for name in ("projection", "steps", "tile"):
-            layout.prop(settings, name)
+        widgets.optional(layout, settings, "use_seed").prop(settings, "seed")
+        _draw_guidance(layout, settings)
+        column = layout.column()
+        column.use_property_split = True
+        column.use_property_decorate = False
+        column.prop(settings, "tile")
+        column.prop(settings, "size")
+        if settings.size == "custom":
+            column.prop(settings, "custom_size")
+        column.prop(settings, "steps")
+        if settings.steps == "custom":
+            column.prop(settings, "custom_steps")
+        column.prop(settings, "sampler")
+        column.prop(settings, "use_sample_size", text="Sample Size")
+        if settings.use_sample_size:
+            column.prop(settings, "sample_size", text="Pixels")
+
+
+def _draw_guidance(layout: Any, settings: Any) -> None:
+    row = layout.row(align=True)
+    icon = "CHECKBOX_HLT" if settings.use_guidance else "CHECKBOX_DEHLT"
+    row.operator("stablematerials.toggle_guidance", text="", icon=icon, emboss=False)
+    if settings.use_guidance:
+        row.prop(settings, "guidance")
+    else:
+        row.label(text=f"Guidance {model_guidance():g}, the model's own")
 
 
 class Adjust(Section):
-    bl_label = "Adjust Material"
+    bl_label = "Material"
+    bl_options: set[str] = set()
 
     @classmethod
     def poll(cls, context: Any) -> bool:
-        return active_material(context) is not None
+        return textured_material(context) is not None
 
     def draw(self, context: Any) -> None:
         layout = self.layout
         material = context.object.active_material
-        try:
-            recipe = materials.recipe(material)
-            made = (
-                f"Seed {recipe.request.seed}, {max(recipe.request.size or [0])} px, "
-                f"model {recipe.model}"
-            )
-            widgets.paragraph(layout, context, f"{recipe.title[:80]}. {made}.")
-        except BadInput as error:
-            widgets.paragraph(layout, context, str(error), "ERROR")
-        if controls.is_intact(material):
-            live = material.stablematerials
-            column = layout.column(align=True)
-            for name in (
-                "tile_size",
-                "rotation",
-                "roughness",
-                "normal_strength",
-                "break_repetition",
-            ):
-                column.prop(live, name)
-            if live.displacement:
-                column.prop(live, "displacement")
-            layout.row().prop(live, "tint")
-            _optional(layout, live, "override_metal", "metal")
-        else:
-            widgets.paragraph(
-                layout,
-                context,
-                "Its nodes have changed, so adjust it in the Shader Editor.",
-                "INFO",
-            )
+        layout.prop(material, "name", text="", icon="MATERIAL")
+        if not material.is_editable:
+            box = layout.box()
+            widgets.paragraph(box, context, LINKED, "LINKED")
+            box.operator("stablematerials.make_local")
+        is_ours = materials.is_generated(material)
+        if is_ours:
+            _draw_controls(layout, context, material)
         column = layout.column(align=True)
-        column.operator("stablematerials.displace", icon="MOD_DISPLACE")
-        column.operator_menu_enum("stablematerials.regenerate", "size", icon="FILE_REFRESH")
-        column.operator("stablematerials.reuse_recipe", icon="COPYDOWN")
-        column.operator("stablematerials.mark_asset", icon="ASSET_MANAGER")
+        enlarging = column.row(align=True)
+        enlarging.enabled = material.is_editable and is_engine_usable()
+        enlarging.menu(EnlargeMenu.bl_idname, icon="FULLSCREEN_ENTER")
+        if is_ours:
+            column.operator("stablematerials.displace", icon="MOD_DISPLACE")
+            column.operator("stablematerials.reuse_recipe", icon="COPYDOWN")
+            column.operator("stablematerials.mark_asset", icon="ASSET_MANAGER")
+        column.operator("stablematerials.export", text="Export Maps...", icon="EXPORT")
+        if material.get(materials.PROMPT_IMAGE):
+            layout.label(text="It holds its reference picture:")
+            layout.prop(material, f'["{materials.PROMPT_IMAGE}"]', text="")
 
 
-class Edit(Section):
-    bl_label = "Edit and Export"
+def _draw_controls(layout: Any, context: Any, material: bpy.types.Material) -> None:
+    try:
+        widgets.paragraph(layout, context, materials.recipe(material).facts)
+    except BadInput as error:
+        widgets.paragraph(layout, context, str(error), "ERROR")
+    available = controls.available(material)
+    if not available:
+        widgets.paragraph(layout, context, ELSEWHERE, "INFO")
+        return
+    live = material.stablematerials
+    column = layout.column(align=True)
+    if "color" in available:
+        row = column.split(factor=0.3, align=True)
+        row.label(text="Color")
+        field = row.row(align=True)
+        field.prop(live, "color", text="")
+        field.operator("stablematerials.reset_color", text="", icon="LOOP_BACK")
+    for name in ("roughness", "normal_strength", "rotation", "break_repetition"):
+        column.prop(live, name)
+    if live.displacement:
+        column.prop(live, "displacement")
+    header, body = layout.panel("stablematerials_more", default_closed=True)
+    header.label(text="Hue, Tint and Metal")
+    if body:
+        column = body.column(align=True)
+        for name in ("hue", "saturation", "value", "occlusion", "emission"):
+            if name in available:
+                column.prop(live, name)
+        body.row().prop(live, "tint")
+        widgets.optional(body, live, "override_metal").prop(live, "metal")
+
+
+class Layers(Section):
+    bl_label = "Layers"
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return generated_material(context) is not None
 
     def draw(self, context: Any) -> None:
         layout = self.layout
         settings = context.scene.stablematerials
-        active = active_material(context)
-        layout.prop(
-            settings,
-            "texture_set",
-            text="",
-            placeholder=active.name if active else "Folder of a texture set",
-        )
-        layout.prop(settings, "edit_prompt", text="", placeholder="What to change it towards")
-        row = layout.row(align=True)
-        for strength in ("near", "far"):
-            row.operator(
-                "stablematerials.vary", text=f"Vary {strength.title()}"
-            ).strength = strength
-        layout.label(text="Mask, white where to repaint:")
+        present = layers.of(context.object.active_material)
+        for index, layer in enumerate(present):
+            _draw_layer(layout, layer, index)
+        if len(present) >= layers.MAX_LAYERS:
+            layout.label(text=f"A material takes {layers.MAX_LAYERS} layers at most.")
+            return
         column = layout.column(align=True)
-        column.template_ID(settings, "mask", new="image.new", open="image.open")
-        column.operator("stablematerials.repaint", icon="BRUSH_DATA")
-        layout.operator_menu_enum("stablematerials.refine", "size", icon="FULLSCREEN_ENTER")
-        layout.operator("stablematerials.export", text="Export Maps...", icon="EXPORT")
+        column.prop(settings, "layer_prompt", text="", placeholder="A new layer, such as moss")
+        column.prop(settings, "layer_by", text="")
+        row = column.row(align=True)
+        row.operator("stablematerials.add_layer")
+        row.operator("stablematerials.add_wet_layer")
+        layout.label(text="adds one from the History", icon=widgets.LAYER)
+
+
+def _draw_layer(layout: Any, layer: layers.Layer, index: int) -> None:
+    box = layout.box()
+    row = box.row()
+    row.label(text=layer.name, translate=False)
+    row.operator("stablematerials.remove_layer", text="", icon="X", emboss=False).index = index
+    column = box.column(align=True)
+    place = next(label for by, label, _ in LAYER_PLACES if by == layer.by)
+    column.operator_menu_enum("stablematerials.place_layer", "by", text=place).index = index
+    if layer.by == "paint":
+        column.operator("stablematerials.paint_layer", icon="BRUSH_DATA").index = index
+    # The amount and the softness are the first two, and often all that is needed.
+    sockets = layer.sockets() + layer.look_sockets()
+    for label, socket in sockets[:2]:
+        column.prop(socket, "default_value", text=label)
+    header, body = layout.panel(f"stablematerials_layer_{index}", default_closed=True)
+    header.label(text="Its Edge and Look")
+    if body:
+        column = body.column(align=True)
+        for label, socket in sockets[2:]:
+            column.row(align=True).prop(socket, "default_value", text=label)
+
+
+class Edit(Section):
+    bl_label = "Vary and Repaint"
+
+    def draw(self, context: Any) -> None:
+        layout = self.layout
+        settings = context.scene.stablematerials
+        if not textured_material(context):
+            widgets.paragraph(layout, context, "Select an object whose material has textures.")
+            return
+        layout.prop(settings, "edit_prompt", text="", placeholder="Towards what, such as moss")
+        row = layout.row(align=True)
+        row.operator("stablematerials.vary", text="Vary Near").strength = "near"
+        row.operator("stablematerials.vary", text="Vary Far").strength = "far"
+        layout.label(text="Or repaint only a part:")
+        column = layout.column(align=True)
+        column.row(align=True).prop(settings, "mask_from", expand=True)
+        if settings.mask_from == "image":
+            column.template_ID(settings, "mask", open="image.open")
+            column.operator("stablematerials.new_mask", icon="BRUSH_DATA")
+        else:
+            column.prop(settings, "mask_amount")
+        layout.operator("stablematerials.repaint")
 
 
 class History(Section):
@@ -189,46 +293,37 @@ class History(Section):
 
     @classmethod
     def poll(cls, context: Any) -> bool:
-        return bool(session.current().history)
+        return bool(session.current().history.entries)
 
     def draw(self, context: Any) -> None:
         layout = self.layout
-        settings = context.scene.stablematerials
-        history = session.current().history
-        pages = math.ceil(len(history) / HISTORY_PAGE)
-        first = (min(settings.history_page, pages) - 1) * HISTORY_PAGE
-        widgets.gallery(layout, context, history[first : first + HISTORY_PAGE])
+        view = context.window_manager.stablematerials
+        row = layout.row(align=True)
+        row.prop(view, "search", text="", icon="VIEWZOOM")
+        row.prop(view, "favourites", text="", icon="SOLO_ON" if view.favourites else "SOLO_OFF")
+        found = session.current().history.search(view.search, view.favourites)
+        pages = max(1, math.ceil(len(found) / HISTORY_PAGE))
+        first = (min(view.page, pages) - 1) * HISTORY_PAGE
+        widgets.history(layout, context, found[first : first + HISTORY_PAGE])
+        if not found:
+            layout.label(text="Nothing matches.")
         row = layout.row(align=True)
         if pages > 1:
-            row.prop(settings, "history_page", text=f"Page (of {pages})")
-        row.operator("wm.path_open", text="Folder", icon="FILE_FOLDER").filepath = str(
-            home.materials_folder()
-        )
-
-
-def _optional(layout: Any, owner: Any, switch: str, value: str) -> None:
-    row = layout.row(align=True)
-    row.prop(owner, switch, text="")
-    field = row.row(align=True)
-    field.enabled = getattr(owner, switch)
-    field.prop(owner, value)
+            row.prop(view, "page", text=f"Page (of {pages})")
+        button = row.operator("wm.path_open", text="Open Folder", icon="FILE_FOLDER")
+        button.filepath = str(home.materials_folder())
 
 
 def _panels(space: str) -> list[type]:
+    where = {"bl_space_type": space, "bl_region_type": "UI", "bl_category": "StableMaterials"}
+
     def panel(mixin: type, **more: str) -> type:
-        where = {"bl_space_type": space, "bl_region_type": "UI", "bl_category": "StableMaterials"}
-        return type(
-            f"STABLEMATERIALS_PT_{space}_{mixin.__name__}", (mixin, bpy.types.Panel), where | more
-        )
+        name = f"STABLEMATERIALS_PT_{space}_{mixin.__name__}"
+        return type(name, (mixin, bpy.types.Panel), where | more)
 
     main = panel(Main)
-    return [
-        main,
-        *(
-            panel(section, bl_parent_id=main.__name__)
-            for section in (ImagePrompt, Options, Adjust, Edit, History)
-        ),
-    ]
+    sections = (ImagePrompt, Options, Adjust, Layers, Edit, History)
+    return [main, *(panel(section, bl_parent_id=main.__name__) for section in sections)]
 
 
 CLASSES = (*_panels("VIEW_3D"), *_panels("NODE_EDITOR"))

@@ -8,58 +8,95 @@ from bpy.props import (
     EnumProperty,
     FloatProperty,
     IntProperty,
+    IntVectorProperty,
     PointerProperty,
     StringProperty,
 )
 
 from ..core.errors import BadInput
-from ..core.request import MAX_COUNT, MAX_GUIDANCE, MAX_SEED, STEP_PRESETS
+from ..core.request import (
+    MAX_COUNT,
+    MAX_GUIDANCE,
+    MAX_SEED,
+    MAX_STEPS,
+    SAMPLE_SIZE_RANGE,
+    SIZE_RANGE,
+    STEP_PRESETS,
+    Request,
+)
+from ..preferences import model_guidance
 from ..scene.prompt_image import default_image
+from .base import generated_material
 
+# A .blend file stores an item's number.
 SIZES = [(str(side), f"{side} px", "", side) for side in (256, 512, 1024, 2048, 4096, 8192)]
+CUSTOM = ("custom", "Custom", "", 1)
+STEPS = [("0", "Model's Own", "", 0), *((str(n), f"{n} Steps", "", n) for n in STEP_PRESETS)]
+SAMPLERS = [
+    ("lcm", "Fast (LCM)", "A few steps"),
+    ("ddim", "Slow (DDIM)", "About 50 steps. The published model needs another download for it"),
+]
+TILINGS = [
+    ("xy", "Both Ways", ""),
+    ("x", "Across", ""),
+    ("y", "Up and Down", ""),
+    ("none", "None", ""),
+]
+MAPPINGS = [
+    ("auto", "Automatic", "UVs where they are fit for it, and otherwise from three sides"),
+    ("uv", "UV", "The object's UV map"),
+    ("triplanar", "Triplanar", "Project from three sides, ignoring UVs"),
+]
+LAYER_PLACES = [
+    ("low", "In the Low Parts", "Joints and cracks, as for moss or dirt"),
+    ("high", "On the High Parts", "What stands out, as for wear"),
+    ("slope", "On Top", "What faces up, as for snow or dust"),
+    ("height", "At the Foot", "From the ground up, as for damp"),
+    ("paint", "Where Painted", "As for a path"),
+]
+MASKS = [
+    ("low", "Low", "The material's low parts, such as joints and cracks", 1),
+    ("high", "High", "The material's high parts", 2),
+    ("image", "Mask", "Where an image is white", 0),
+]
+
+
+def _fraction(name: str, description: str, default: float, margin: float = 0) -> Any:
+    limits = {"min": margin, "max": 1 - margin}
+    return FloatProperty(
+        name=name, description=description, subtype="FACTOR", default=default, **limits
+    )
+
+
+def _sides(name: str, description: str, limits: tuple[int, int]) -> Any:
+    return IntVectorProperty(
+        name=name, description=description, size=2, default=(512, 512), min=limits[0], max=limits[1]
+    )
 
 
 class Settings(bpy.types.PropertyGroup):
     # No methods and no update callbacks: with either, the bpy 4.2 module crashes as Python exits.
     __annotations__ = {
         "prompt": StringProperty(
-            name="Prompt", description="The material in a few words", options={"TEXTEDIT_UPDATE"}
-        ),
-        "size": EnumProperty(
-            name="Size", description="Width and height of the maps", items=SIZES, default="512"
+            name="Prompt",
+            description="The material in a few words. A code such as #8A6F4D sets its colour",
+            options={"TEXTEDIT_UPDATE"},
         ),
         "use_image": BoolProperty(name="Use Image", description="Make a material like a picture"),
         "image": PointerProperty(name="Image", type=bpy.types.Image),
-        "image_weight": FloatProperty(
-            name="Image Weight",
-            description="The picture's share, when there is a prompt too",
-            **{"subtype": "FACTOR", "default": 0.5, "min": 0, "max": 1},
-        ),
-        "negative": StringProperty(
-            name="Avoid", description="What the material should not look like"
-        ),
+        "image_weight": _fraction("Image Weight", "The picture's share beside the prompt", 0.5),
+        "negative": StringProperty(name="Avoid", description="What it should not look like"),
         "count": IntProperty(
             name="Candidates",
             description="How many materials to make and choose from",
-            **{"default": 4, "min": 1, "max": MAX_COUNT, "soft_max": 12},
+            default=4,
+            min=1,
+            max=MAX_COUNT,
+            soft_max=12,
         ),
-        "use_seed": BoolProperty(
-            name="Fixed Seed", description="Get the same materials every time"
-        ),
-        "seed": IntProperty(
-            name="Seed", description="The first candidate's seed", min=0, max=MAX_SEED - MAX_COUNT
-        ),
-        "steps": EnumProperty(
-            name="Steps",
-            description="More steps take longer, and often give stronger relief",
-            items=[
-                ("0", "Model's Default", "", 0),
-                *((str(steps), f"{steps} Steps", "", steps) for steps in STEP_PRESETS),
-            ],
-        ),
-        "use_guidance": BoolProperty(
-            name="Custom Guidance", description="Override the model's own guidance"
-        ),
+        "use_seed": BoolProperty(name="Fixed Seed", description="Get the same ones every time"),
+        "seed": IntProperty(name="Seed", description="The first candidate's", min=0, max=MAX_SEED),
+        "use_guidance": BoolProperty(name="Custom Guidance"),
         "guidance": FloatProperty(
             name="Guidance",
             description="How closely to follow the prompt",
@@ -67,57 +104,113 @@ class Settings(bpy.types.PropertyGroup):
             min=1,
             max=MAX_GUIDANCE,
         ),
+        "size": EnumProperty(
+            name="Resolution",
+            description="Of new candidates. It is quicker to choose first, and then Enlarge",
+            items=[*SIZES, CUSTOM],
+            default="512",
+        ),
+        "custom_size": _sides("Pixels", "Width and height of the maps", SIZE_RANGE),
+        "steps": EnumProperty(
+            name="Steps",
+            description="More steps take longer, and often give stronger relief",
+            items=[*STEPS, CUSTOM],
+        ),
+        "custom_steps": IntProperty(name="Number", default=4, min=1, max=max(MAX_STEPS.values())),
+        "sampler": EnumProperty(name="Sampler", items=SAMPLERS),
+        "use_sample_size": BoolProperty(
+            name="Custom Sample Size",
+            description="Have the model draw at another size than its own",
+        ),
+        "sample_size": _sides("Sample Size", "In multiples of 64", SAMPLE_SIZE_RANGE),
         "tile": EnumProperty(
             name="Tiling",
             description="The directions in which the material repeats without a seam",
-            items=[
-                ("xy", "Both Ways", ""),
-                ("x", "Across", ""),
-                ("y", "Up and Down", ""),
-                ("none", "None", ""),
-            ],
+            items=TILINGS,
         ),
         "tile_size": FloatProperty(
             name="Tile Size (m)",
-            description="Width of one repeat on new materials",
+            description="Width of one repeat",
             default=1,
             min=0.001,
             soft_max=20,
         ),
-        "projection": EnumProperty(
-            name="Mapping",
-            items=[
-                ("auto", "Automatic", "UVs where an object has them, and otherwise triplanar"),
-                ("uv", "UV", "The object's UV map"),
-                ("triplanar", "Triplanar", "Project from three sides, ignoring UVs"),
-            ],
-        ),
+        "projection": EnumProperty(name="Mapping", items=MAPPINGS),
         "edit_prompt": StringProperty(
-            name="Edit Prompt", description="What to vary towards, or to repaint with"
+            name="Edit Prompt",
+            description="What to vary towards, or to repaint with",
+            options={"TEXTEDIT_UPDATE"},
         ),
-        "mask": PointerProperty(
-            name="Mask", description="White where to repaint", type=bpy.types.Image
+        "mask_from": EnumProperty(name="Repaint Where", items=MASKS, default="image"),
+        "mask_amount": _fraction("Amount", "The share of the surface to repaint", 0.25, 0.01),
+        "mask": PointerProperty(name="Mask", description="White: repaint", type=bpy.types.Image),
+        "layer_prompt": StringProperty(
+            name="Layer Prompt",
+            description="The material to put over this one",
+            options={"TEXTEDIT_UPDATE"},
         ),
-        "texture_set": StringProperty(
-            name="Texture Set",
-            description="A folder of maps of your own, to edit instead of the active material",
-            subtype="DIR_PATH",
-        ),
-        "history_page": IntProperty(name="Page", default=1, min=1),
+        "layer_by": EnumProperty(name="Where", items=LAYER_PLACES),
+    }
+
+
+class HistoryView(bpy.types.PropertyGroup):
+    """Not saved, since the History belongs to this machine."""
+
+    __annotations__ = {
+        "search": StringProperty(name="Search", options={"TEXTEDIT_UPDATE"}),
+        "favourites": BoolProperty(name="Favourites", description="Show only your favourites"),
+        "page": IntProperty(name="Page", default=1, min=1),
+    }
+
+
+def sampling_options(settings: Settings) -> dict[str, Any]:
+    """Those that edits follow too."""
+    steps = settings.custom_steps if settings.steps == "custom" else int(settings.steps)
+    return {
+        "seed": settings.seed if settings.use_seed else None,
+        "steps": steps or None,
+        "guidance": round(settings.guidance, 4) if settings.use_guidance else None,
+        "sampler": settings.sampler,
     }
 
 
 def request_options(settings: Settings) -> dict[str, Any]:
     return {
-        **{
-            name: getattr(settings, name)
-            for name in ("negative", "image_weight", "size", "count", "tile")
-        },
         "text": settings.prompt,
-        "seed": settings.seed if settings.use_seed else None,
-        "steps": int(settings.steps) or None,
-        "guidance": round(settings.guidance, 3) if settings.use_guidance else None,
+        "negative": settings.negative,
+        "image_weight": round(settings.image_weight, 4),
+        "count": settings.count,
+        "tile": settings.tile,
+        "size": settings.custom_size[:] if settings.size == "custom" else settings.size,
+        "sample_size": settings.sample_size[:] if settings.use_sample_size else None,
+        **sampling_options(settings),
     }
+
+
+def restore(settings: Settings, request: Request, picture: bpy.types.Image | None) -> None:
+    """The reverse of `request_options`, but for the number of candidates."""
+    settings.prompt = request.text
+    settings.negative = request.negative
+    settings.use_image = picture is not None
+    settings.image = picture or settings.image
+    settings.image_weight = request.image_weight
+    settings.tile = request.tile or "xy"
+    settings.sampler = request.sampler
+    settings.use_seed = request.seed is not None
+    settings.seed = request.seed or 0
+    settings.use_guidance = request.guidance not in (None, model_guidance())
+    settings.guidance = request.guidance or settings.guidance
+
+    steps = request.steps or 0
+    settings.steps = str(steps) if steps in (0, *STEP_PRESETS) else "custom"
+    settings.custom_steps = steps or settings.custom_steps
+
+    width, height = request.size or (512, 512)
+    is_preset = width == height and any(width == side for *_, side in SIZES)
+    settings.size = str(width) if is_preset else "custom"
+    settings.custom_size = width, height
+    settings.sample_size = request.sample_size or (512, 512)
+    settings.use_sample_size = not is_preset or settings.sample_size[:] != (512, 512)
 
 
 def prompt_image(settings: Settings, context: Any) -> bpy.types.Image | None:
@@ -128,11 +221,20 @@ def prompt_image(settings: Settings, context: Any) -> bpy.types.Image | None:
     raise BadInput("No image is chosen.", "Choose one under Image Prompt, or switch that off.")
 
 
+def tile_size_for_new(context: Any) -> float | None:
+    """None while the panel shows the active material's, which its next candidate takes over."""
+    return None if generated_material(context) else context.scene.stablematerials.tile_size
+
+
 def register() -> None:
     bpy.utils.register_class(Settings)
+    bpy.utils.register_class(HistoryView)
     bpy.types.Scene.stablematerials = PointerProperty(type=Settings)
+    bpy.types.WindowManager.stablematerials = PointerProperty(type=HistoryView)
 
 
 def unregister() -> None:
+    del bpy.types.WindowManager.stablematerials
     del bpy.types.Scene.stablematerials
+    bpy.utils.unregister_class(HistoryView)
     bpy.utils.unregister_class(Settings)

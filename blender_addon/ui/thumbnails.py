@@ -13,9 +13,15 @@ _collections: list[Any] = []
 def icon(folder: Path) -> int:
     icons = _collections[0]
     key = str(folder)
-    return (
-        icons[key] if key in icons else icons.load(key, str(extra(folder, PREVIEW) or ""), "IMAGE")
-    ).icon_id
+    if key not in icons:
+        icons.load(key, str(extra(folder, PREVIEW) or ""), "IMAGE")
+    return icons[key].icon_id
+
+
+def forget(folder: Path) -> None:
+    """Another material may get its name."""
+    if str(folder) in _collections[0]:
+        del _collections[0][str(folder)]
 
 
 def register() -> None:

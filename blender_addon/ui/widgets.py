@@ -1,6 +1,7 @@
 """Pieces that several panels draw."""
 
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,12 @@ import bpy
 from ..core import home
 from ..engine.environment import State
 from ..jobs import maintenance, session
+from ..jobs.history import Entry
 from ..scene.materials import FOLDER_NAME
 from . import thumbnails
 
+LAYER = "RENDERLAYERS"  # The icon.
+CHARACTERS_PER_UNIT = 3.2
 SET_UP = {
     State.MISSING: (
         "Set Up",
@@ -31,44 +35,49 @@ def paragraph(layout: Any, context: Any, text: str, icon: str = "NONE") -> None:
     """Blender's labels do not wrap."""
     column = layout.column(align=True)
     column.scale_y = 0.8
-    characters = max(12, int((width_in_units(context) - (icon != "NONE")) * 3.2))
-    for index, line in enumerate(textwrap.wrap(text, characters)):
-        column.label(
-            text=line, translate=False, icon="BLANK1" if index and icon != "NONE" else icon
-        )
+    width = width_in_units(context)
+    if icon != "NONE":
+        width -= 1
+    characters = max(12, int(width * CHARACTERS_PER_UNIT))
+    for line in textwrap.wrap(text, characters):
+        column.label(text=line, translate=False, icon=icon)
+        if icon != "NONE":
+            icon = "BLANK1"
+
+
+def optional(layout: Any, owner: Any, switch: str) -> Any:
+    """A checkbox, and beside it a place for the field that it enables."""
+    row = layout.row(align=True)
+    row.prop(owner, switch, text="")
+    field = row.row(align=True)
+    field.enabled = getattr(owner, switch)
+    return field
 
 
 def set_up(layout: Any, context: Any, state: State) -> None:
     button, text = SET_UP[state]
     paragraph(layout, context, text)
-    allowed = (
-        bpy.app.online_access
-        or state is State.STALE
-        or session.current().environment.bundle.facts.get("offline")
-    )
-    if not allowed:
+    is_offline_bundle = bool(session.current().environment.bundle.facts.get("offline"))
+    is_allowed = bpy.app.online_access or state is State.STALE or is_offline_bundle
+    if not is_allowed:
         _online_switch(layout, context)
     row = layout.row()
     row.scale_y = 1.5
-    row.enabled = bool(allowed)
+    row.enabled = is_allowed
     row.operator("stablematerials.setup", text=button, icon="IMPORT")
 
 
 def model_offer(layout: Any, context: Any) -> None:
-    size = maintenance.PUBLISHED_SIZE
-    licence = maintenance.PUBLISHED_LICENCE
-    paragraph(
-        layout, context, f"For full quality, get the published model: {size}, {licence} licence."
-    )
+    terms = f"{maintenance.PUBLISHED_SIZE}, {maintenance.PUBLISHED_LICENCE} licence"
+    paragraph(layout, context, f"For full quality, get the published model: {terms}.")
     if not bpy.app.online_access:
         _online_switch(layout, context)
     row = layout.row(align=True)
     button = row.row(align=True)
     button.enabled = bpy.app.online_access
     begun = home.download_folder(home.PUBLISHED_REPOSITORY).exists()
-    button.operator(
-        "stablematerials.download", text="Resume" if begun else "Download", icon="IMPORT"
-    )
+    text = "Resume" if begun else "Download"
+    button.operator("stablematerials.download", text=text, icon="IMPORT")
     row.operator("wm.url_open", text="Licence", icon="URL").url = maintenance.PUBLISHED_PAGE
 
 
@@ -85,10 +94,10 @@ def status(layout: Any, context: Any) -> None:
         if job in current.setup.jobs:
             layout.label(text=f"{job.title}...")
         row = layout.row(align=True)
-        stage = "Stopping" if job.cancelled.is_set() else job.stage
-        row.progress(
-            factor=job.fraction, text=stage if job.thread else f"Next: {job.title}", translate=False
-        )
+        stage = job.stage if job.thread else f"Next: {job.title}"
+        if job.cancelled.is_set():
+            stage = "Stopping"
+        row.progress(factor=job.fraction, text=stage, translate=False)
         row.operator("stablematerials.cancel", text="", icon="X").job = str(id(job))
     if current.message:
         box = layout.box()
@@ -96,24 +105,44 @@ def status(layout: Any, context: Any) -> None:
         paragraph(box, context, current.message, "ERROR" if current.failed else "INFO")
 
 
-def gallery(layout: Any, context: Any, folders: list[Path]) -> None:
-    material = context.object.active_material if context.object else None
-    in_use = material.get(FOLDER_NAME) if material else None
-    columns = max(2, int(width_in_units(context) / 5))
-    side = min(6, width_in_units(context) / columns - 0.3)
-    for first in range(0, len(folders), columns):
+def candidates(layout: Any, context: Any, folders: list[Path]) -> None:
+    for cell, folder in zip(_cells(layout, context, len(folders)), folders, strict=False):
+        _thumbnail(cell, context, folder)
+
+
+def history(layout: Any, context: Any, entries: list[Entry]) -> None:
+    for cell, entry in zip(_cells(layout, context, len(entries)), entries, strict=False):
+        _thumbnail(cell, context, entry.folder)
+        cell.label(text=entry.title[:60], translate=False)
+        row = cell.row(align=True)
+        star = "SOLO_ON" if entry.is_favourite else "SOLO_OFF"
+        for name, icon in (("favourite", star), ("layer_from_history", LAYER), ("trash", "TRASH")):
+            button = row.operator(f"stablematerials.{name}", text="", icon=icon, emboss=False)
+            button.folder = str(entry.folder)
+
+
+def _columns(context: Any) -> int:
+    return max(2, int(width_in_units(context) / 5))
+
+
+def _cells(layout: Any, context: Any, count: int) -> Iterator[Any]:
+    """In whole rows, so that those of the last are no wider than the others."""
+    columns = _columns(context)
+    for _ in range(0, count, columns):
         row = layout.split(factor=1 / columns)
-        for folder in folders[first : first + columns]:
-            cell = row.column()
-            # Blender has no button with a large picture. This one takes no room, so the picture is
-            # drawn over it.
-            behind = cell.column()
-            behind.ui_units_y = 0.001
-            button = behind.column()
-            button.scale_y = side + 0.2
-            button.operator(
-                "stablematerials.apply", text="", depress=folder.name == in_use
-            ).folder = str(folder)
-            cell.template_icon(thumbnails.icon(folder), scale=side)
-        for _ in range(columns - len(folders[first : first + columns])):
-            row.column()
+        yield from [row.column(align=True) for _ in range(columns)]
+
+
+def _thumbnail(cell: Any, context: Any, folder: Path) -> None:
+    material = context.object.active_material if context.object else None
+    is_in_use = material is not None and material.get(FOLDER_NAME) == folder.name
+    side = min(6, width_in_units(context) / _columns(context) - 0.3)
+    # Blender has no button with a large picture. This one takes no room, so the picture is drawn
+    # over it.
+    stack = cell.column()
+    behind = stack.column()
+    behind.ui_units_y = 0.001
+    button = behind.column()
+    button.scale_y = side + 0.2
+    button.operator("stablematerials.apply", text="", depress=is_in_use).folder = str(folder)
+    stack.template_icon(thumbnails.icon(folder), scale=side)

@@ -33,8 +33,8 @@ def test_the_panels_edits_make_new_materials_that_keep_the_tweaks(api):
     assert (varied.stablematerials.tile_size, varied.stablematerials.rotation) == pytest.approx(
         (2, 0.5)
     )
-    bpy.ops.stablematerials.refine(size="1024")
-    assert pixels(plane.active_material).shape == (1024, 1024, 3)
+    bpy.ops.stablematerials.enlarge(size="256")
+    assert pixels(plane.active_material).shape == (256, 256, 3)
     with pytest.raises(api.BadInput, match="Refine it"):
         api.regenerate(plane.active_material)
 
@@ -44,7 +44,7 @@ def test_a_painted_mask_on_a_painted_material_whose_folder_is_gone(api, home):
     original = api.generate("stone", **QUICK)
     shutil.rmtree(home / "materials" / original["stablematerials_folder"])
     images_of(original)["basecolor"].pixels[:] = [0, 0, 1, 1] * 64 * 64
-    images_of(original)["height"].pixels[:] = [0.25, 0.25, 0.25, 1] * 64 * 64
+    images_of(original)["height"].pixels[:] = [0.3, 0.3, 0.3, 1] * 64 * 64
     painted = np.zeros((40, 100, 4), np.float32)
     painted[30:, :20] = 1  # The top left corner: Blender's rows run upwards.
     settings.mask = bpy.data.images.new("Mask", 100, 40, alpha=True)
@@ -54,7 +54,8 @@ def test_a_painted_mask_on_a_painted_material_whose_folder_is_gone(api, home):
     bpy.ops.stablematerials.repaint()
     still_blue = (pixels(plane.active_material) == (0, 0, 255)).all(2)
     assert not still_blue[:16, :12].any() and still_blue[22:58].all() and still_blue[:, 18:58].all()
-    assert (pixels(plane.active_material, "height")[still_blue] == 16384).all()
+    heights = np.reshape(images_of(plane.active_material)["height"].pixels[:], (64, 64, 4))
+    assert np.abs(heights[::-1, :, 0][still_blue] - 0.3).max() < 1e-5
 
 
 def test_a_texture_set_is_refined_onto_the_selection(api, addon, folder, tmp_path):

@@ -79,16 +79,15 @@ def test_bad_input_raises_and_changes_nothing(api, options, phrase):
     assert not plane.material_slots and not bpy.data.materials and not bpy.data.images
 
 
-def test_regenerating_keeps_tweaks_and_needs_neither_the_folder_nor_the_picture(api, tmp_path):
+def test_regenerating_keeps_tweaks_and_finds_the_picture_in_the_folder(api, tmp_path):
     plane, picture = add(), bpy.data.images.new("Picture", 64, 64)
     picture.generated_type = "COLOR_GRID"
     material = api.generate("tiles", image=picture, out=tmp_path / "out", **QUICK)
     material.stablematerials.rotation, twin = 0.5, material.copy()
     before = images_of(material)["basecolor"].packed_file.data
     bpy.data.images.remove(picture)
-    (tmp_path / "out").rename(tmp_path / "gone")
     assert images_of(api.regenerate(material))["basecolor"].packed_file.data == before
-    bpy.ops.stablematerials.regenerate(size="256")
+    api.regenerate(material, 256)
     assert plane.active_material == material and material.stablematerials.rotation == pytest.approx(
         0.5
     )

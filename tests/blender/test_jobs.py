@@ -62,7 +62,7 @@ def test_jobs_queue_and_apply_to_what_was_selected_when_they_began(panel):
     assert (renamed.active_material.name, second.active_material.name) == ("first 10", "second 20")
     assert not impostor.material_slots and not bpy.context.object.material_slots
     assert panel.session.message == "Doomed is no longer in this file."
-    assert [folder.name for folder in panel.session.history[:4]] == [
+    assert [entry.folder.name for entry in panel.session.history.entries[:4]] == [
         "second_20",
         "first_12",
         "first_11",
@@ -114,10 +114,10 @@ def test_opening_a_file_during_a_job(panel, tmp_path, moment):
     panel.pump()
     assert not bpy.data.objects[name].material_slots and not bpy.data.materials
     assert (
-        panel.session.history[0].name.startswith(moment)
+        panel.session.history.entries[0].folder.name.startswith(moment)
         and "in the History" in panel.session.message
     )
-    bpy.ops.stablematerials.apply(folder=str(panel.session.history[0]))
+    bpy.ops.stablematerials.apply(folder=str(panel.session.history.entries[0].folder))
     assert bpy.data.objects[name].active_material.name.startswith(moment)
 
 

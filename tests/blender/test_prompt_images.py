@@ -53,13 +53,12 @@ def test_unsaved_paint_is_used_and_kept(seen, tmp_path):
     assert image.is_dirty and image.filepath == str(tmp_path / "black.png")
 
 
-def test_float_pixels_and_an_exr_path(seen, tmp_path):
+def test_float_pixels_and_an_exr(seen, tmp_path):
     image = fill(bpy.data.images.new("Float", 16, 16, float_buffer=True), linear(PICTURE))
     assert np.abs(seen(image) - PICTURE).max() <= 1
     bpy.context.scene.render.image_settings.file_format = "OPEN_EXR"
     image.save_render(str(tmp_path / "float.exr"))
-    assert np.abs(seen(tmp_path / "float.exr") - PICTURE).max() <= 1
-    assert len(bpy.data.images) == 1
+    assert np.abs(seen(bpy.data.images.load(str(tmp_path / "float.exr"))) - PICTURE).max() <= 1
 
 
 def test_a_large_mask_keeps_its_edges_and_its_thin_lines(seen):
@@ -87,7 +86,7 @@ def test_a_tiff_with_floating_point_colour_is_as_blender_shows_it(seen, tmp_path
     (file := tmp_path / "float.tif").write_bytes(
         tiff(16, 16, 32, (PICTURE / 255).astype("<f4").tobytes(), 3, True)
     )
-    assert np.abs(seen(file) - PICTURE).max() <= 1
+    assert np.abs(seen(bpy.data.images.load(str(file))) - PICTURE).max() <= 1
 
 
 def test_a_colour_space_chosen_in_blender_is_heeded(seen, tmp_path):
@@ -113,11 +112,17 @@ def test_premultiplied_overexposed_and_undefined_light(module, tmp_path):
     assert np.abs(pixels - [[137, 255, 0, 51], [255, 255, 0, 255], [0, 137, 137, 255]]).max() <= 1
 
 
-def test_a_huge_exr_is_refused_from_its_header(api, seen, tmp_path):
-    window = b"dataWindow\0box2i\0" + struct.pack("<5i", 16, 0, 0, 24575, 12287)
-    (tmp_path / "sky.exr").write_bytes(b"v/1\x01\2\0\0\0" + window)
+def test_a_huge_exr_is_refused_from_its_header(api, tmp_path):
+    image = bpy.data.images.new("Sky", 4, 4, float_buffer=True)
+    image.file_format = "OPEN_EXR"
+    image.save(filepath=str(tmp_path / "sky.exr"))
+    data = (tmp_path / "sky.exr").read_bytes()
+    huge = data.replace(
+        struct.pack("<5i", 16, 0, 0, 3, 3), struct.pack("<5i", 16, 0, 0, 24575, 12287)
+    )
+    (tmp_path / "sky.exr").write_bytes(huge + bytes(2**20))
     with pytest.raises(api.BadInput, match="is 24576x12288"):
-        seen(tmp_path / "sky.exr")
+        api.generate(image=tmp_path / "sky.exr")
 
 
 def test_any_prompt_names_a_material_and_a_long_one_says_where_it_was_cut(api, capsys):

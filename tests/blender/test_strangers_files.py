@@ -47,7 +47,7 @@ def test_no_setting_that_a_file_holds_is_about_the_engine(addon):
     """A new one has to be thought about: does it run, fetch or read anything?"""
     saved = bpy.context.scene.stablematerials.bl_rna.properties
     texts = {name for name, kind in saved.items() if kind.type == "STRING"} - {"name"}
-    assert texts == {"prompt", "negative", "edit_prompt", "texture_set"}
+    assert texts == {"prompt", "negative", "edit_prompt", "layer_prompt"}
 
 
 def test_paths_in_a_recipe_are_not_read(api, material, secret):

@@ -6,101 +6,32 @@ Needs X11 and scrot. With an empty STABLEMATERIALS_HOME it begins with a real se
 if all went well.
 """
 
-import os
-import subprocess
 import sys
-import time
-import traceback
 from pathlib import Path
 
 import bpy
 
-OUT, *LANGUAGE = sys.argv[sys.argv.index("--") + 1 :]
-addon = sys.modules["bl_ext.user_default.stablematerials"]
-session, ticks = addon.jobs.session.current(), []
-
-
-def timed_tick(tick=addon.jobs.session.tick):
-    started = time.perf_counter()
-    result = tick()
-    ticks.append(time.perf_counter() - started)
-    return result
-
-
-def window():
-    return bpy.context.window_manager.windows[0]
-
-
-def editor():
-    return max(window().screen.areas, key=lambda area: area.width * area.height)
-
-
-def sidebar():
-    return next(region for region in editor().regions if region.type == "UI")
+sys.path.append(str(Path(__file__).parent))
+from hands import (
+    ARGUMENTS,
+    addon,
+    click,
+    editor,
+    enter,
+    over_the_viewport,
+    play,
+    press,
+    screenshot,
+    session,
+    show_sidebar,
+    sidebar,
+    until,
+    window,
+)
 
 
 def cube():
     return next(obj for obj in bpy.data.objects if obj.type == "MESH")
-
-
-def press(key, **options):
-    for value in ("PRESS", "RELEASE"):
-        window().event_simulate(key, value, **options)
-        options.pop("unicode", None)
-        yield 0.02
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, session.message
-        yield 0.1
-
-
-def under_the_pointer():
-    with bpy.context.temp_override(window=window(), area=editor(), region=sidebar()):
-        for copy in (bpy.ops.ui.copy_python_command_button, bpy.ops.ui.copy_data_path_button):
-            if copy.poll():
-                copy()
-                return bpy.context.window_manager.clipboard
-    return ""
-
-
-def click(what, across=0.6):
-    """Move down the sidebar until the pointer is over the button whose command or path holds
-    `what`.
-    """
-    region = sidebar()
-    x = region.x + int(region.width * across)
-    for y in range(region.y + region.height - 30, region.y, -12):
-        window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
-        yield 0.01
-        if what in under_the_pointer():
-            yield 0.3  # The answer may still have been about the previous position.
-        if what in under_the_pointer():
-            yield from press("LEFTMOUSE", x=x, y=y)
-            return
-    raise AssertionError(f"no button for {what}")
-
-
-def over_the_viewport():
-    position = {"x": editor().x + 200, "y": editor().y + 200}
-    window().event_simulate("MOUSEMOVE", "NOTHING", **position)
-    return position
-
-
-def screenshot(name):
-    over_the_viewport()
-    yield 1.5
-    subprocess.run(["scrot", "--overwrite", Path(OUT, f"{name}.png")], check=True)
-
-
-def show_sidebar():
-    editor().spaces.active.show_region_ui = True
-    yield 1
-    sidebar().active_panel_category = "StableMaterials"
-    sidebar().tag_redraw()
-    yield 0.5
 
 
 def set_up():
@@ -119,10 +50,7 @@ def generate_pick_undo_cancel():
     yield from click("stablematerials.generate")
     yield from screenshot("4-empty-prompt")
     assert "prompt is empty" in session.message
-    yield from click("stablematerials.prompt")
-    for letter in "red brick wall":
-        yield from press(letter.upper().replace(" ", "SPACE"), unicode=letter)
-    yield from press("RET")
+    yield from enter("stablematerials.prompt", "red brick wall")
     bpy.context.scene.stablematerials.use_seed = True
     yield from click("stablematerials.generate")
     with bpy.context.temp_override(window=window(), area=editor()):
@@ -145,7 +73,8 @@ def generate_pick_undo_cancel():
         yield 0.5
         assert cube().active_material.name == expected, cube().active_material.name
 
-    bpy.context.scene.stablematerials.steps, bpy.context.scene.stablematerials.count = "16", 64
+    bpy.context.scene.stablematerials.steps = "16"
+    bpy.context.scene.stablematerials.count = 64
     for _ in range(2):
         yield from click("stablematerials.generate")
         yield 0.5
@@ -166,8 +95,11 @@ def undo_in_edit_mode():
         cube().update_from_editmode()
         return {cube().material_slots[face.material_index].name for face in cube().data.polygons}
 
-    before, settings = used(), bpy.context.scene.stablematerials
-    settings.prompt, settings.steps, settings.count = "green grass", "0", 1
+    before = used()
+    settings = bpy.context.scene.stablematerials
+    settings.prompt = "green grass"
+    settings.steps = "0"
+    settings.count = 1
     yield from click("stablematerials.generate")
     yield from until(lambda: not session.jobs)
     assert used() == {"green grass 0"}
@@ -183,7 +115,6 @@ def look_around():
     settings.count = 4
     settings.steps = "0"
     settings.projection = "triplanar"
-    settings.tile_size = 2
     yield from click("stablematerials.generate")
     yield from until(lambda: not session.jobs)
     yield from click("shading.type")
@@ -193,7 +124,7 @@ def look_around():
 
     settings.projection = "auto"
     yield from click(session.candidates[1].name)
-    for panel in addon.ui.panels.CLASSES[-5:]:  # The Shader Editor's sections, unfolded.
+    for panel in addon.ui.panels.CLASSES[-6:]:  # The Shader Editor's sections, unfolded.
         bpy.utils.unregister_class(panel)
         panel.bl_options = set()
         bpy.utils.register_class(panel)
@@ -215,9 +146,9 @@ def look_around():
 
 def story():
     yield from press("ESC", **over_the_viewport())  # The splash screen.
-    if LANGUAGE:
+    if ARGUMENTS:
         view = bpy.context.preferences.view
-        view.language = LANGUAGE[0]
+        view.language = ARGUMENTS[0]
         view.use_translate_interface = True
         view.use_translate_new_dataname = True
     yield from show_sidebar()
@@ -226,23 +157,6 @@ def story():
     yield from generate_pick_undo_cancel()
     yield from undo_in_edit_mode()
     yield from look_around()
-    print(
-        f"{len(ticks)} timer ticks; the slowest took (ms):",
-        [round(1000 * tick) for tick in sorted(ticks)[-8:]],
-    )
 
 
-def advance(steps=story()):  # noqa: B008
-    try:
-        return next(steps)
-    except StopIteration:
-        bpy.ops.wm.quit_blender()
-    except Exception:
-        traceback.print_exc()
-        subprocess.run(["scrot", "--overwrite", Path(OUT, "failure.png")])
-        os._exit(1)
-
-
-addon.jobs.session.tick = timed_tick
-bpy.context.preferences.view.use_save_prompt = False
-bpy.app.timers.register(advance, first_interval=2, persistent=True)
+play(story())
