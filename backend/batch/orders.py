@@ -13,12 +13,13 @@ from ..core import home
 from ..core.errors import BadInput
 from ..core.library import RECORD, Recipe, is_picture, pictures_in
 from ..core.request import HEIGHT_MASKS, Request, Sampler
-from ..runtime.layout import REFINERS, UNETS, model_folder
+from ..runtime.layout import REFINERS, STARTER, UNETS, model_folder
 
 if TYPE_CHECKING:
     from ..runtime.model import Model
 
 MODEL_FILES = ("*/*.safetensors", "*/*.json", "sampling.json")
+SHARED_NETWORKS = STARTER.with_name("pixel_networks")  # They serve every model.
 
 
 class Orders:
@@ -71,11 +72,13 @@ class Orders:
     def _weights_for(self, sampler: Sampler) -> str:
         """Without the other sampler's networks, which may be downloaded at any time."""
         if sampler not in self._weights and self.folder:
-            folder = self.folder
             unused = {*UNETS.values(), *REFINERS.values()} - {UNETS[sampler], REFINERS[sampler]}
-            found = [file for pattern in MODEL_FILES for file in folder.glob(pattern)]
-            files = [file for file in found if file.parent.name not in unused and file.is_file()]
-            self._weights[sampler] = self._of_files(files, folder)
+            hashes = []
+            for folder in (self.folder, SHARED_NETWORKS):
+                found = [file for pattern in MODEL_FILES for file in folder.glob(pattern)]
+                used = [file for file in found if file.parent.name not in unused and file.is_file()]
+                hashes.append(self._of_files(used, folder))
+            self._weights[sampler] = _hashed(hashes)
         return self._weights.get(sampler, "")
 
     def _source(self, source: str) -> str:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from .sheets import read_records
 MAX_MATERIALS = 100_000
 PATHS = ("image", "mask", "source")
 WORDS = ("text", "negative")
-WHOLE_NUMBERS = ("seed", "count", "steps")
-DECIMALS = ("image_weight", "guidance", "strength", "mask_amount")
+WHOLE_NUMBERS = [each.name for each in fields(Request) if each.type in (int, int | None)]
+DECIMALS = [each.name for each in fields(Request) if each.type in (float, float | None)]
 SIZES = ("size", "sample_size")
 # Whether these are right depends on other cells.
 DEPENDENT = (*PATHS, "edit", "strength", "steps", "mask_amount", "corners")

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 # for each of red, green, blue and alpha. Where a set has a map twice, the earlier row wins.
 NAMES: dict[tuple[str | None, ...], str] = {
     ("basecolor",): "basecolor basecolour albedo basemap colour color col alb bc base maintex "
-    "albedotransparency basecoloropacity basecoloralpha colormap albedomap b",
+    "albedotransparency basecoloropacity basecoloralpha colormap albedomap",
     ("diffuse",): "diffuse diff dif diffusecolor diffusemap d",
+    ("colour_or_bump",): "b",  # Fab means the first, and a set that also has _D the second.
     ("normal_gl",): "normalgl normalopengl normalogl norgl nrmgl openglnormal",
     ("normal_dx",): "normaldx normaldirectx nordx nrmdx directxnormal",
     ("normal",): "normal normals normalmap nrm nrml norm nor n",
@@ -87,7 +88,7 @@ class Reading:
 
     @property
     def is_colour(self) -> bool:
-        return self.holds in (("basecolor",), ("diffuse",))
+        return self.holds in (("basecolor",), ("diffuse",), ("colour_or_bump",))
 
     @property
     def is_unmistakable(self) -> bool:

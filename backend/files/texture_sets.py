@@ -24,6 +24,7 @@ MAX_UNPACKED_BYTES = 2**32
 # Kinds in the table of names that stand in for a map, and the channel that they give.
 STAND_INS = {
     "diffuse": ("basecolor", None),
+    "colour_or_bump": ("basecolor", None),
     "bump": ("height", None),
     "cut_out_colour": ("opacity", ALPHA),
 }

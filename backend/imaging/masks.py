@@ -59,7 +59,7 @@ def feathered(mask: Image.Image, tile: Tile) -> LazyImage:
 
 def composite(old: Tensor, new: Tensor, mask: Tensor) -> Tensor:
     """Of stacked maps. Where the mask is 0, the old values come through exactly."""
-    mixed = torch.lerp(old, new, mask)
+    mixed = torch.lerp(old, new.to(old), mask)
     mixed[:, STACK["normal"]] = normalised(mixed[:, STACK["normal"]] * 2 - 1) / 2 + 0.5
     return torch.where(mask > 0, mixed, old)
 

@@ -23,7 +23,7 @@ def with_means(maps: LazyImage, means: Tensor) -> LazyImage:
     for kind in KEPT:
         part = STACK[kind]
         shifts[part] = _shifts(values[part], means[part])
-    return maps.map(lambda block: (block + shifts.view(1, -1, 1, 1)).clamp_(0, 1))
+    return maps.map(lambda block: (block + shifts.view(1, -1, 1, 1).to(block)).clamp_(0, 1))
 
 
 def _shifts(values: Tensor, means: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def _sample(maps: LazyImage) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     pieces = []
     for _, _, block in maps.blocks():
-        pixels = block[0].flatten(1)
+        pixels = block[0].flatten(1).cpu()
         if share < 1:
             count = pixels.shape[1]
             pixels = pixels[:, torch.randint(count, [round(count * share)], generator=generator)]

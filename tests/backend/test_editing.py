@@ -62,9 +62,8 @@ def test_near_is_nearer_than_far_and_the_original_is_untouched(starter, original
 
 def test_a_new_prompt_steers_a_variation(starter, original):
     def greenness(text):
-        colour = maps_of(starter.vary(original, text, strength="far", seed=2)[0].folder)[
-            0, :3
-        ].mean((1, 2))
+        (varied,) = starter.vary(original, text, strength="far", seed=2)
+        colour = maps_of(varied.folder)[0, :3].mean((1, 2))
         return colour[1] - colour[0]
 
     assert greenness("green grass") > greenness("") + 0.03
@@ -123,7 +122,8 @@ def test_repainting_holds_the_latent_outside_the_mask(pipeline, mask, sampler):
 def test_a_stored_latent_is_used_only_with_its_autoencoder_and_its_maps(
     pipeline, copy, mask, monkeypatch
 ):
-    encoded, encode = [], Runner.encode
+    encoded = []
+    encode = Runner.encode
     monkeypatch.setattr(
         Runner, "encode", lambda *arguments: encoded.append(1) or encode(*arguments)
     )
@@ -147,10 +147,8 @@ def test_a_texture_set_through_the_command_line(cli, texture_set, mask, command,
     extra = ["moss", "--mask", mask] if command == "repaint" else []
     result = cli(command, texture_set, *extra, "--sample-size", 64, "--json")
     folder = Path(json.loads(result.stdout)["folder"])
-    assert maps_of(folder).shape[2:] == shape and record_of(folder)["parent"] == {
-        "name": "Wave001",
-        "key": None,
-    }
+    assert maps_of(folder).shape[2:] == shape
+    assert record_of(folder)["parent"] == {"name": "Wave001", "key": None}
     assert "no height map" in result.stderr and "stretched" not in result.stderr
     if command == "repaint":
         assert (maps_of(folder) - waves(100, 70))[:, :6, :, 48:92].abs().max() < 0.51 / 255
@@ -168,11 +166,9 @@ def test_bad_edits(cli, original, mask, tmp_path, home):
         (["refine", original, "--size", 9000], "to 8192"),
     ]:
         result = cli(*arguments)
-        assert (
-            result.returncode == 2
-            and phrase in result.stderr
-            and len(result.stderr.splitlines()) == 1
-        )
+        assert result.returncode == 2
+        assert phrase in result.stderr
+        assert len(result.stderr.splitlines()) == 1
     assert not home.exists()
 
 
@@ -180,6 +176,5 @@ def test_a_thin_line_in_a_large_mask_keeps_its_strength(tmp_path):
     image = Image.new("L", (4096, 512))
     image.paste(255, (1001, 0, 1002, 512))
     image.save(tmp_path / "line.png")
-    assert feathered(
-        read_mask(str(tmp_path / "line.png"), image.size), "xy"
-    ).whole().max() == pytest.approx(1)
+    mask = read_mask(str(tmp_path / "line.png"), image.size)
+    assert feathered(mask, "xy").whole().max() == pytest.approx(1)

@@ -38,12 +38,13 @@ def with_alpha(image):
 
 def hiding(colour):
     """Transparent by a colour key, in its left half."""
-    return np.where(np.arange(48) < 24, colour, GREY.clip(1).astype(np.uint16) * 257).astype(
-        np.uint16
-    )
+    levels = GREY.clip(1).astype(np.uint16) * 257
+    levels[:, :24] = colour
+    return levels
 
 
-SWAPPED, ODD = Image.merge("RGB", PLAIN.split()[::-1]), {"icc_profile": swapped_primaries(SRGB)}
+SWAPPED = Image.merge("RGB", PLAIN.split()[::-1])
+ODD = {"icc_profile": swapped_primaries(SRGB)}
 HALF_HIDDEN = Image.fromarray(
     np.dstack([GREY.clip(1), np.where(hiding(0), 255, 0)]).astype(np.uint8)
 )
@@ -219,7 +220,8 @@ def test_radiance_holds_linear_light(tmp_path, row):
     (tmp_path / "a.hdr").write_bytes(
         b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 8\n" + row + bytes(32)
     )
-    quarter_and_eighth, overexposed = [137, 99, 0], [255, 255, 0]
+    quarter_and_eighth = [137, 99, 0]
+    overexposed = [255, 255, 0]
     expected = [[quarter_and_eighth] * 6 + [overexposed] * 2, [[0, 0, 0]] * 8]
     assert np.asarray(read_image(tmp_path / "a.hdr")).tolist() == expected
 
@@ -231,10 +233,8 @@ def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tmp_path, size, deco
     PLAIN.resize(size).save(tmp_path / "large.jpg", exif=TURNED, icc_profile=SRGB)
     smaller = read_image(tmp_path / "large.jpg", enough=256)
     whole = read_image(tmp_path / "large.jpg")
-    assert (
-        smaller.size == decoded
-        and difference(centre_square(smaller, 64), centre_square(whole, 64)) <= 2
-    )
+    assert smaller.size == decoded
+    assert difference(centre_square(smaller, 64), centre_square(whole, 64)) <= 2
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,8 @@ def test_what_cannot_be_read_is_named(tmp_path, data, phrase):
 
 
 def test_a_damaged_file_is_read_or_refused_and_nothing_else(tmp_path):
-    rng, refused = random.Random(0), 0
+    rng = random.Random(0)
+    refused = 0
     for name, (image, options, _) in FORMS.items():
         image.save(tmp_path / name, **options)
     for name in ("deep.png", "deep.tif", "deep.exr", "deep.hdr"):

@@ -65,6 +65,16 @@ def test_any_change_to_the_weights_in_use_changes_the_key():
     assert key("ddim") != before
 
 
+def test_the_networks_that_serve_every_model_count_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("stablematerials.batch.orders.SHARED_NETWORKS", tmp_path)
+    (tmp_path / "detail").mkdir()
+    keys = set()
+    for weights in (b"old", b"new"):
+        (tmp_path / "detail/w.safetensors").write_bytes(weights)
+        keys.add(Orders("starter").key(Request("sand", size=2048)))
+    assert len(keys) == 2
+
+
 @pytest.mark.parametrize("has_same_weights", [True, False])
 def test_a_batch_stored_by_0_2_0_opens_whole(tmp_path, has_same_weights):
     out = shutil.copytree(RELEASED / "out", tmp_path / "out")

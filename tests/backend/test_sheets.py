@@ -218,7 +218,8 @@ def test_a_sheet_is_refused_with_the_cause(read, name, content, phrase):
 
 
 def test_a_mangled_sheet_is_read_or_refused_and_never_a_crash(read):
-    chance, outcomes = random.Random(0), set()
+    chance = random.Random(0)
+    outcomes = set()
     for _ in range(300):
         text = list(FORMS[name := chance.choice(list(FORMS))])
         for _ in range(chance.randint(1, 4)):

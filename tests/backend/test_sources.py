@@ -53,7 +53,7 @@ SETS = {
     "MetallicSmoothness=metallic+black+black+gloss Mixed_AO=occlusion Emissive=emission",
     "Hdrp_{}.tga": "BaseMap=basecolor Normal=normal MaskMap=metallic+occlusion+black+gloss",
     "Gltf_{}.png": "baseColor=basecolor normal=normal metallicRoughness=black+roughness+metallic",
-    "T_Tiles_{}.tga": "D=basecolor N=directx RMA=roughness+metallic+occlusion E=emission",
+    "T_Tiles_{}.tga": "D=basecolor B=black N=directx RMA=roughness+metallic+occlusion E=emission",
     "free-pbr1_{}.png": "albedo=basecolor normal-ogl=normal metallic=metallic+black+black+gloss",
     "Bricks_001_{}.jpg": "COLOR=basecolor NORM=directx DISP=height ROUGH=roughness OCC=occlusion "
     "metallic=metallic",

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from stablematerials.core import client
 from stablematerials.core.errors import Failure
 from stablematerials.core.messages import MAX_MESSAGE_BYTES, Listener
@@ -77,6 +78,17 @@ def test_a_job_reports_progress_and_materials(worker):
     ] == [8, 9]
     assert Path(materials[1]["maps"]["height"]).is_file()
     assert {"Sampling", "Decoding"} < {event.get("stage") for event in events}
+
+
+def test_a_table_of_maps_is_imported(worker, tmp_path):
+    Image.new("RGBA", (32, 16), (200, 100, 0, 51)).save(tmp_path / "packed", "PNG")
+    file = str(tmp_path / "packed")
+    maps = {"basecolor": file, "opacity": {"file": file, "channel": "a"}}
+    worker.send({"id": 1, "command": "import", "maps": maps, "out": str(worker.out)})
+    *_, made, end = worker.until()
+    assert end == {"event": "done", "id": 1}
+    with Image.open(made["material"]["maps"]["opacity"]) as opacity:
+        assert opacity.getcolors() == [(32 * 16, 51)]
 
 
 def test_running_and_waiting_jobs_can_be_cancelled(worker):

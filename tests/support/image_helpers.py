@@ -17,14 +17,9 @@ def tiff(width, height, bits, data, channels=1, floats=False):
     }
     tags |= {279: len(data), 339: 3 if floats else 1}
     entries = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
-    return (
-        b"II*\0"
-        + struct.pack("<I", 8 + len(data))
-        + data
-        + struct.pack("<H", len(tags))
-        + entries
-        + bytes(4)
-    )
+    header = b"II*\0" + struct.pack("<I", 8 + len(data))
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return header + data + directory
 
 
 def png(width, height, *chunks):

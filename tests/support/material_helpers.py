@@ -80,7 +80,8 @@ def waves(width=96, height=64):
     up, right = torch.meshgrid(
         -(torch.arange(height) + 0.5) / height, (torch.arange(width) + 0.5) / width, indexing="ij"
     )
-    a, b = 2 * torch.pi * (4 * right + 3 * up), 2 * torch.pi * (5 * right - 2 * up)
+    a = 2 * torch.pi * (4 * right + 3 * up)
+    b = 2 * torch.pi * (5 * right - 2 * up)
     depth = 0.03 * max(width, height) * 0.2 * 2 * torch.pi
     normal = [
         -depth * (4 * a.cos() + 5 * b.cos()) / width,
