@@ -13,13 +13,12 @@ from ..core import home
 from ..core.errors import BadInput
 from ..core.library import RECORD, Recipe, is_picture, pictures_in
 from ..core.request import HEIGHT_MASKS, Request, Sampler
-from ..runtime.layout import REFINERS, STARTER, UNETS, model_folder
+from ..runtime.layout import PIXEL_NETWORKS, REFINERS, STARTER, UNETS, model_folder
 
 if TYPE_CHECKING:
     from ..runtime.model import Model
 
 MODEL_FILES = ("*/*.safetensors", "*/*.json", "sampling.json")
-SHARED_NETWORKS = STARTER.with_name("pixel_networks")  # They serve every model.
 
 
 class Orders:
@@ -74,7 +73,7 @@ class Orders:
         if sampler not in self._weights and self.folder:
             unused = {*UNETS.values(), *REFINERS.values()} - {UNETS[sampler], REFINERS[sampler]}
             hashes = []
-            for folder in (self.folder, SHARED_NETWORKS):
+            for folder in (self.folder, PIXEL_NETWORKS):
                 found = [file for pattern in MODEL_FILES for file in folder.glob(pattern)]
                 used = [file for file in found if file.parent.name not in unused and file.is_file()]
                 hashes.append(self._of_files(used, folder))

@@ -15,6 +15,7 @@ from .request import (
     MASK_AMOUNT,
     SIZE_RANGE,
     STEP_PRESETS,
+    Detail,
     ImageFormat,
     Precision,
     Preset,
@@ -66,6 +67,9 @@ def _add_settings(parser: ArgumentParser, default_size: str) -> None:
     add("--negative", "TEXT", "what to steer away from")
     if default_size:
         add("--size", "N|WxH", f"size of the maps, up to {SIZE_RANGE[1]} (default: {default_size})")
+    origin = "what draws the detail of a large size (default: auto)"
+    parser.add_argument("--detail", choices=get_args(Detail), help=origin)
+    add("--detail-amount", "X", "how much grain that adds, 0 to 2 (default: 1)", type=float)
     add("--sample-size", "N|WxH", "size to sample at, in multiples of 64 (default: 512)")
     add("--seed", "N", "default: random", type=int)
     add("--count", "N", "make N materials, from consecutive seeds", type=int)

@@ -13,6 +13,7 @@ from .text import quote
 
 Tile = Literal["xy", "x", "y", "none"]
 Sampler = Literal["lcm", "ddim"]
+Detail = Literal["auto", "network", "diffusion"]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 Preset = Literal["gltf", "unreal", "unity-urp", "unity-hdrp", "godot"]
 ImageFormat = Literal["png", "jpeg", "webp"]
@@ -25,6 +26,7 @@ MASK_AMOUNT = 0.25  # Of the area.
 MAX_STEPS = {"lcm": 50, "ddim": 200}
 MAX_GUIDANCE = 30
 PUBLISHED_GUIDANCE = 10.0  # The default of a model that states none.
+MAX_DETAIL_AMOUNT = 2
 MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.
 MAX_COUNT = 64
 SIZE_RANGE = (16, 8192)
@@ -53,6 +55,8 @@ class Request:
     mask: str | None = None  # A picture, or one of `HEIGHT_MASKS`.
     strength: float | None = None
     mask_amount: float | None = None
+    detail: Detail = "auto"
+    detail_amount: float = 1.0
 
     def __post_init__(self) -> None:
         check = self._check
@@ -67,6 +71,8 @@ class Request:
         self._check_needs()
         check("sampler", checks.choice, get_args(Sampler))
         check("tile", checks.choice, get_args(Tile))
+        check("detail", checks.choice, get_args(Detail))
+        check("detail_amount", checks.number, 0, MAX_DETAIL_AMOUNT)
         check("image_weight", checks.number, 0, 1)
         check("size", checks.size, *SIZE_RANGE, 1)
         check("sample_size", checks.size, *SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core.progress import DECODE_COST, ENCODE_COST
 from ..imaging.enlarging import Level
-from ..imaging.lazy import LazyImage, resize
+from ..imaging.lazy import HOST, LazyImage, resize
 from ..imaging.maps import HEIGHT, NORMAL_XY, USED, integrate
 from ..imaging.patches import Patches, mosaic
 from ..networks.autoencoder import Autoencoder
@@ -28,7 +28,13 @@ OnWork = Callable[[float], None]
 
 
 class DiffusedDetail:
-    def __init__(self, diffuser: Diffuser, strength: float | None = None) -> None:
+    keeps_coarse = False
+    device = HOST  # Patches are blended there.
+
+    def __init__(
+        self, diffuser: Diffuser, strength: float | None = None, amount: float = 1
+    ) -> None:
+        self.amount = amount
         self.diffuser = diffuser
         self.runner = diffuser.runner
         sampler = diffuser.sampler
@@ -55,7 +61,7 @@ class DiffusedDetail:
         growth = max(level.size) / max(channels.size)
         keep_detail = partial(_detail, growth=growth, relief=level.relief)
         detail = self.decode(latent, keep_detail, on_work(DECODE_COST), level.mask)
-        return enlarged.map(_add_detail, LazyImage.of(detail, channels.tile))
+        return enlarged.map(_add_detail, LazyImage.of(detail.mul_(self.amount), channels.tile))
 
     def encode(self, channels: LazyImage, on_patch: OnWork) -> Tensor:
         whole = channels.map(self.runner.with_unused_channel)

@@ -1,18 +1,22 @@
-"""Pictures of more than 8 bits, and the formats that Pillow lacks, through OpenImageIO.
+"""Through OpenImageIO: reading deep pictures and the formats that Pillow lacks, and writing maps.
 
-Pixels are (H, W, C) arrays of grey or RGB, perhaps with straight alpha. The library is imported
-when first needed, since importing it sets an environment variable.
+Pixels are (H, W, C) arrays of grey or RGB, perhaps with straight alpha.
 """
 
 import errno
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..core.environment import restoring
+from ..core.request import Size
 
 # Named, because the library would otherwise try every reader that it has.
 FORMATS = (
@@ -29,7 +33,7 @@ FORMATS = (
     "sgi",
 )
 WHITE_IS_ZERO = 0  # A value of TIFF's PhotometricInterpretation.
-PNG_SUB_FILTER = 16  # Three times as fast as trying every filter, and 3% larger.
+PNG_SUB_FILTER = 16  # Three times as fast as trying every filter, and up to a tenth larger.
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Reader:
 @contextmanager
 def opened(file: Path) -> Iterator[Reader | None]:
     """None if it is in none of `FORMATS`, whatever its name says."""
-    import OpenImageIO as oiio
+    oiio = _library()
 
     config = oiio.ImageSpec()
     config["oiio:UnassociatedAlpha"] = 1
@@ -113,27 +117,47 @@ def opened(file: Path) -> Iterator[Reader | None]:
             source.geterror()  # Or the library prints it.
 
 
-def write(file: Path, pixels: np.ndarray) -> None:
-    """uint16 as PNG, or float32 as OpenEXR."""
-    import OpenImageIO as oiio
+@contextmanager
+def writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
+    """Takes a picture in bands from the top: integers as PNG, or float32 as OpenEXR."""
+    output = _library().ImageOutput.create("openexr" if file.suffix == ".exr" else "png")
+    # The library gives no error number, and overlooks a disk that fills during the last block.
+    cut_short = OSError(errno.ENOSPC, "the file was cut short")
+    top = 0
 
-    height, width, channels = pixels.shape
-    is_float = pixels.dtype == np.float32
-    spec = oiio.ImageSpec(width, height, channels, "float" if is_float else "uint16")
+    def write(band: np.ndarray) -> None:
+        nonlocal top
+        is_open = top > 0 or output.open(name, _spec(size, band))
+        if not is_open or not output.write_scanlines(top, top + len(band), 0, band):
+            raise cut_short
+        top += len(band)
+
+    with _library_name(file, "wb") as name:
+        try:
+            yield write
+        finally:
+            output.close()
+            output.geterror()
+    if not _reads_back(file):
+        raise cut_short
+
+
+def _spec(size: Size, band: np.ndarray) -> Any:
+    is_float = band.dtype == np.float32
+    spec = _library().ImageSpec(*size, band.shape[2], "float" if is_float else band.dtype.name)
     spec["oiio:UnassociatedAlpha"] = 1
     spec["compression"] = "zip:1" if is_float else "rle"
     spec["png:filter"] = PNG_SUB_FILTER
     if not is_float:
         spec["oiio:ColorSpace"] = "data"  # Or a normal map would be labelled sRGB.
     spec["DateTime"] = ""  # So that equal maps are equal files.
-    output: Any = oiio.ImageOutput.create("openexr" if is_float else "png")
-    with _library_name(file, "wb") as name:
-        is_written = output.open(name, spec) and output.write_image(pixels)
-        output.close()
-        output.geterror()
-    if not is_written or not _reads_back(file):
-        # The library gives no error number, and overlooks a disk that fills during the last block.
-        raise OSError(errno.ENOSPC, "the file was cut short")
+    return spec
+
+
+@cache
+def _library() -> Any:
+    with restoring("OpenImageIO_ROOT"):  # It sets this to find its fonts.
+        return import_module("OpenImageIO")
 
 
 def _reads_back(file: Path) -> bool:

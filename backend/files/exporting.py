@@ -22,7 +22,7 @@ from ..imaging.relief import flip_green, occlusion_from
 from . import writing
 from .packings import PACKINGS, Holds
 from .sources import Source, read_source
-from .textures import Maps, Texture, render, usual_bits
+from .textures import Maps, Texture, usual_bits, write_textures
 
 log = logging.getLogger(__name__)
 SUFFIXES = {"png": ".png", "jpeg": ".jpg", "webp": ".webp"}
@@ -61,10 +61,13 @@ def export(
         if present:
             textures |= _textures(file.format(name), present, material, format, on_note)
 
-    meter = Meter(progress, 2)
-    pictures = render(material.maps, extras, textures, meter.part("Packing", 1))
-    meter.begin("Saving", 1)
-    return writing.write_folder(parent, f"{name}_{preset}", pictures)
+    meter = Meter(progress)
+
+    def finish(draft: Path) -> None:
+        write_textures(draft, material.maps, extras, textures, meter.part("Packing", 1))
+        meter.begin("Saving", 0)
+
+    return writing.write_folder(parent, f"{name}_{preset}", {}, finish)
 
 
 def _textures(

@@ -16,10 +16,10 @@ from ..core.progress import SAVE_COST, Meter
 from ..core.version import MATERIAL_FORMAT, VERSION
 from ..imaging.lazy import LazyImage
 from ..imaging.maps import STACK
-from ..imaging.pixels import reduced_image, to_image
-from ..imaging.preview import SIDE, render_preview
-from .textures import Texture, render, usual_bits
-from .writing import Picture, write_folder
+from ..imaging.pixels import to_image
+from ..imaging.preview import render_preview
+from .textures import Texture, usual_bits, write_textures
+from .writing import save_picture, write_folder
 
 
 def write_material(
@@ -47,13 +47,12 @@ def write_material(
         for kind, texture in textures.items()
     }
     on_block = meter.part("Finishing", math.prod(maps.size) * SAVE_COST)
-    pixels = render(maps, extras, textures, on_block)
-    reduced = reduced_image([pixels[kind] for kind in STACK], 2 * SIDE, maps.tile)
-    contents: dict[str, Picture] = {files[kind]: each for kind, each in pixels.items()}
-    contents[PREVIEW] = to_image(render_preview(reduced))
-    contents.update(pictures or {})
 
     def finish(draft: Path) -> None:
+        by_file = {files[kind]: texture for kind, texture in textures.items()}
+        overview = write_textures(draft, maps, extras, by_file, on_block)
+        meter.begin("Saving", 0)
+        save_picture(to_image(render_preview(overview)), draft / PREVIEW)
         if latent is not None:
             (draft / LATENT).write_bytes(save({"latent": latent.cpu().contiguous()}))
         record = {
@@ -66,6 +65,5 @@ def write_material(
         text = json.dumps(record, indent=2, ensure_ascii=False)
         (draft / RECORD).write_text(f"{text}\n", encoding="utf-8")
 
-    meter.begin("Saving", 0)
-    folder = write_folder(parent, name, contents, finish)
+    folder = write_folder(parent, name, pictures or {}, finish)
     return folder, {kind: folder / file for kind, file in files.items()}

@@ -1,17 +1,28 @@
-"""From a material's lazy maps to the pixels of its files."""
+"""From a material's lazy maps to its files, a band of rows at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
+from ..core.request import Size
 from ..imaging.colour import srgb_to_linear
-from ..imaging.lazy import LazyImage
+from ..imaging.lazy import LazyImage, fitted
 from ..imaging.maps import STACK
+from . import deep
+from .writing import save_picture
 
 Maps = dict[str, Tensor]  # One piece of each map, by its kind.
-DTYPES = {8: np.uint8, 16: np.uint16, 32: np.float32}
+DTYPES = {8: torch.uint8, 16: torch.uint16, 32: torch.float32}
+OVERVIEW_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -34,24 +45,72 @@ def usual_bits(kind: str) -> int:
     return 16 if kind == "height" else 8
 
 
-def render(
+def write_textures(
+    folder: Path,
     stacked: LazyImage,
     extras: Mapping[str, LazyImage],
     textures: Mapping[str, Texture],
     on_block: Callable[[float], None],
-) -> dict[str, np.ndarray]:
-    """(H, W, C) for each texture, in one pass over the maps. The extras take on their size."""
+) -> LazyImage:
+    """Write a file for each texture in one pass, and return a small copy of the stacked maps.
+
+    Threads compress each band while the next is computed. The extras take on the maps' size.
+    """
+    overview = []
+    compressing: list[Future] = []
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_writer(folder / file, stacked.size)) for file in textures]
+        pool = stack.enter_context(ThreadPoolExecutor())
+        for bands, small in _bands(stacked, extras, list(textures.values()), on_block):
+            overview.append(small)
+            _wait_for(compressing)
+            compressing = list(map(pool.submit, writers, bands))
+        _wait_for(compressing)
+    small_size = fitted(stacked.size, min(OVERVIEW_SIDE, max(stacked.size)))
+    return LazyImage.of(torch.cat(overview, 2), stacked.tile).resized(small_size)
+
+
+def _bands(
+    stacked: LazyImage,
+    extras: Mapping[str, LazyImage],
+    textures: list[Texture],
+    on_block: Callable[[float], None],
+) -> Iterator[tuple[list[np.ndarray], Tensor]]:
+    """Each texture's (rows, W, C) pixels, and those rows reduced. Only here is a GPU awaited."""
     extras = {kind: extra.resized(stacked.size) for kind, extra in extras.items()}
     width, height = stacked.size
-    pictures: dict[str, np.ndarray] = {}
-    for rows, columns, block in stacked.blocks(on_block):
-        maps = {kind: block[:, part] for kind, part in STACK.items()}
-        for kind, extra in extras.items():
-            maps[kind] = extra.crop(range(height)[rows], range(width)[columns])
-        for name, texture in textures.items():
-            levels = texture.levels(maps).numpy()
-            if name not in pictures:
-                pictures[name] = np.empty((height, width, len(levels)), DTYPES[texture.bits])
-            for channel, plane in enumerate(levels):  # Several times faster than all at once.
-                pictures[name][rows, columns, channel] = plane
-    return pictures
+    # A power of two divides a block.
+    step = 2 ** (max(1, max(stacked.size) // OVERVIEW_SIDE).bit_length() - 1)
+    for rows, blocks in groupby(stacked.blocks(on_block), lambda each: each[0]):
+        bands: dict[int, Tensor] = {}
+        reduced = []
+        for _, columns, block in blocks:
+            maps = {kind: block[:, part] for kind, part in STACK.items()}
+            for kind, extra in extras.items():
+                maps[kind] = extra.crop(range(height)[rows], range(width)[columns])
+            for index, texture in enumerate(textures):
+                levels = texture.levels(maps)
+                if index not in bands:
+                    shape = levels.shape[1], width, len(levels)
+                    bands[index] = levels.new_empty(shape, dtype=DTYPES[texture.bits])
+                for channel, plane in enumerate(levels):  # Several times faster than all at once.
+                    bands[index][:, columns, channel] = plane
+            reduced.append(F.avg_pool2d(block, step, ceil_mode=True))
+        yield [band.cpu().numpy() for band in bands.values()], torch.cat(reduced, 3).cpu()
+
+
+@contextmanager
+def _writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
+    if file.suffix in (".png", ".exr"):
+        with deep.writer(file, size) as write:
+            yield write
+        return
+    bands: list[np.ndarray] = []  # Pillow takes a picture only whole.
+    yield bands.append
+    pixels = np.concatenate(bands)
+    save_picture(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), file)
+
+
+def _wait_for(futures: list[Future]) -> None:
+    for future in futures:
+        future.result()

@@ -5,19 +5,15 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from ..core import disk
-from . import deep
 
-Picture = Image.Image | np.ndarray  # (H, W, C)
 DRAFT = ".partial-"
 ABANDONED_SECONDS = 24 * 3600
 SAVE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -45,13 +41,13 @@ def check_writable(parent: Path) -> None:
 def write_folder(
     parent: Path,
     name: str,
-    pictures: Mapping[str, Picture],
+    pictures: Mapping[str, Image.Image],
     finish: Callable[[Path], None] = lambda folder: None,
 ) -> Path:
     try:
         with _draft(parent) as draft:
-            with ThreadPoolExecutor() as pool:  # Compression runs outside the interpreter lock.
-                list(pool.map(_save, pictures.values(), [draft / file for file in pictures]))
+            for file, picture in pictures.items():
+                save_picture(picture, draft / file)
             finish(draft)
             return disk.publish(draft, parent / name)
     except OSError as error:
@@ -59,13 +55,7 @@ def write_folder(
         raise disk.failure(problem, error, disk.MOVE_OUTPUT) from error
 
 
-def _save(picture: Picture, file: Path) -> None:
-    if isinstance(picture, np.ndarray):
-        is_grey = picture.shape[2] == 1
-        if picture.dtype == np.float32 or (picture.dtype == np.uint16 and not is_grey):
-            deep.write(file, picture)
-            return
-        picture = Image.fromarray(picture[..., 0] if is_grey else picture)
+def save_picture(picture: Image.Image, file: Path) -> None:
     # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills in the last block.
     encoded = BytesIO()
     picture.save(encoded, **SAVE_OPTIONS[file.suffix])

@@ -27,6 +27,7 @@ class Level:
     relief: float  # How much the height rises over a pixel, where normals lean by 1.
     on_work: Callable[[float], None]  # Told the share of the level that is about to be done.
     mask: LazyImage | None  # Where it is 0, detail may be left out.
+    is_read_once: bool  # So it may be computed as it is read.
 
 
 class DetailSource(Protocol):
@@ -41,6 +42,14 @@ class DetailSource(Protocol):
     @property
     def skips_levels(self) -> bool:
         """Whether it goes to any size at once, and not by doubling."""
+
+    @property
+    def keeps_coarse(self) -> bool:
+        """Whether a doubling leaves alone all that a quarter of its size would show."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where it wants its input, and gives its result."""
 
     def enlarge(self, channels: LazyImage, level: Level) -> LazyImage: ...
 
@@ -60,7 +69,9 @@ class Enlargement:
 
     @property
     def cost(self) -> float:
-        return sum(map(math.prod, self.levels)) * self.source.cost
+        """A last level that is computed as it is read counts as part of the writing."""
+        levels = self.levels[:-1] if self._anchors_early else self.levels
+        return sum(map(math.prod, levels)) * self.source.cost
 
     def run(
         self, base: LazyImage, seed: int, meter: Meter, mask: LazyImage | None = None
@@ -68,25 +79,41 @@ class Enlargement:
         """From channels to channels. Where `mask` is 0, the finest detail may be left out."""
         base = base.resized((min(base.size[0], self.size[0]), min(base.size[1], self.size[1])))
         relief = _relief(base)
-        current = base
-        for size in self.levels:
+        device = self.source.device
+        matching = meter.part("Matching the original", 0)
+        current = base.on(device)
+        for index, size in enumerate(self.levels):
             on_work = meter.part(f"Refining at {max(size)} px", math.prod(size) * self.source.cost)
-            wanted = mask if size == self.levels[-1] else None
-            level = Level(size, seed, relief / max(size), on_work, wanted)
+            is_last = index == len(self.levels) - 1
+            is_read_once = is_last and self._anchors_early
+            wanted = mask if is_last else None
+            level = Level(size, seed, relief / max(size), on_work, wanted, is_read_once)
             current = self.source.enlarge(current, level)
-        return anchor(current.resized(self.size), base, meter.part("Matching the original", 0))
+            if self._anchors_early and index == 0:
+                current = anchor(current, base, matching, device)
+        if self._anchors_early:
+            return current.resized(self.size)
+        return anchor(current.resized(self.size), base, matching, device)
+
+    @property
+    def _anchors_early(self) -> bool:
+        """Then the large levels need neither be kept nor compared."""
+        growth = min(self.size[0] / self.start[0], self.size[1] / self.start[1])
+        return self.source.keeps_coarse and growth >= 4
 
     def _side(self, axis: int, doublings: int) -> int:
         side = min(self.start[axis] * 2**doublings, self.size[axis])
         return math.ceil(side / self.source.multiple) * self.source.multiple
 
 
-def anchor(detailed: LazyImage, base: LazyImage, on_block: Callable[[float], None]) -> LazyImage:
+def anchor(
+    detailed: LazyImage, base: LazyImage, on_block: Callable[[float], None], device: torch.device
+) -> LazyImage:
     """Correct the low frequencies until the maps, reduced, are the base's.
 
     Detail that prevents that is faded.
     """
-    plain = base.resized(detailed.size)
+    plain = base.on(device).resized(detailed.size)
     wanted = base.map(to_maps)
     correction = torch.zeros(1, USED.stop, *base.size[::-1], dtype=torch.float16)
     gain = 1.0
@@ -102,7 +129,8 @@ def anchor(detailed: LazyImage, base: LazyImage, on_block: Callable[[float], Non
         if attempt >= ATTEMPTS_AT_FULL_DETAIL:
             gain *= 0.6
         faded = detailed if gain == 1 else plain.map(partial(torch.lerp, weight=gain), detailed)
-        current = faded.map(torch.add, LazyImage.of(correction, base.tile).resized(detailed.size))
+        spread = LazyImage.of(correction, base.tile).on(device).resized(detailed.size)
+        current = faded.map(torch.add, spread)
         if is_near:
             break
     return current

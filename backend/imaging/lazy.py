@@ -1,6 +1,4 @@
-"""Images of any size on a torus, computed a piece at a time, so that no 8K image is ever held in
-fp32.
-"""
+"""Images of any size on a torus, computed a piece at a time, so that 8K never lies in fp32."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,8 +12,11 @@ from torch import Tensor
 from ..core.request import Size, Tile
 from .tiling import runs, wraps
 
+HOST = torch.device("cpu")
 BLOCK = 512
 BAND = 64
+STORED_UNIT = 2**15 - 1
+MAX_PIXELS_ON_DEVICE = 4096**2 // 4  # More would crowd a small card.
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,26 @@ class LazyImage:
         return LazyImage((values.shape[3], values.shape[2]), tile, crop)
 
     def map(self, function: Callable[..., Tensor], *others: "LazyImage") -> "LazyImage":
-        """`function` works pixel by pixel, on this field and others of its size.
+        """`function` works pixel by pixel, on this image and others of its size.
 
-        It must not change its inputs.
+        It gets them all on this one's device, and must not change them.
         """
 
         def crop(rows: range, columns: range) -> Tensor:
-            return function(*(field.crop(rows, columns) for field in (self, *others)))
+            own = self.crop(rows, columns)
+            return function(own, *(other.crop(rows, columns).to(own.device) for other in others))
 
         return LazyImage(self.size, self.tile, crop)
+
+    def on(self, device: torch.device) -> "LazyImage":
+        return self.map(lambda piece: piece.to(device))
+
+    def stored(self, on_block: Callable[[float], None], device: torch.device) -> "LazyImage":
+        """Computed once, for an image in [-1, 1] that is read more often. It keeps 16 bits."""
+        levels = self.map(lambda piece: piece.clamp(-1, 1).mul_(STORED_UNIT).round_())
+        place = device if math.prod(self.size) <= MAX_PIXELS_ON_DEVICE else HOST
+        values = levels.whole(torch.int16, on_block, place)
+        return LazyImage.of(values, self.tile, STORED_UNIT).on(device)
 
     def resized(self, size: Size) -> "LazyImage":
         """Antialiased bicubic resampling."""
@@ -72,9 +84,8 @@ class LazyImage:
                 return torch.cat([crop(rows, half) for half in _halves(columns)], 3)
             values = self.crop(_reach(rows, down), _reach(columns, across)).contiguous()
             # The pass along the rows is the slower, so it gets the smaller picture.
-            for axis, span, scale in [(2, rows, down), (3, columns, across)][
-                :: 1 if down > 1 else -1
-            ]:
+            passes = [(2, rows, down), (3, columns, across)]
+            for axis, span, scale in passes if down > 1 else reversed(passes):
                 values = _resampled(values, axis, span, scale)
             return values
 
@@ -93,21 +104,20 @@ class LazyImage:
                 bottom = min(top + BLOCK, height)
                 right = min(left + BLOCK, width)
                 on_block((bottom - top) * (right - left) / (width * height))
-                yield (
-                    slice(top, bottom),
-                    slice(left, right),
-                    self.crop(range(top, bottom), range(left, right)),
-                )
+                block = self.crop(range(top, bottom), range(left, right))
+                yield slice(top, bottom), slice(left, right), block
 
     def whole(
         self,
         dtype: torch.dtype = torch.float32,
         on_block: Callable[[float], None] = lambda share: None,
+        device: torch.device = HOST,
     ) -> Tensor:
         values = torch.empty(0)
         for rows, columns, block in self.blocks(on_block):
             if not values.numel():
-                values = torch.empty(1, block.shape[1], self.size[1], self.size[0], dtype=dtype)
+                shape = 1, block.shape[1], self.size[1], self.size[0]
+                values = torch.empty(shape, dtype=dtype, device=device)
             values[..., rows, columns] = block
         return values
 
@@ -127,18 +137,17 @@ def _halves(span: range) -> tuple[range, range]:
 
 
 def _extended(x: Tensor, axis: int, span: range, wrapped: int) -> Tensor:
-    result = x.new_empty(
-        [len(span) if index == axis else side for index, side in enumerate(x.shape)]
-    )
+    shape = list(x.shape)
+    shape[axis] = len(span)
+    result = x.new_empty(shape)
     for source, target in runs(span, x.shape[axis]):
         start = span[target.start]
         length = source.stop - source.start
-        read = (
-            (source.start, length)
-            if wrapped or start == source.start
-            else (0 if start < 0 else -1, 1)
-        )
-        result.narrow(axis, target.start, length).copy_(x.narrow(axis, *read))
+        if wrapped or start == source.start:
+            read = x.narrow(axis, source.start, length)
+        else:
+            read = x.narrow(axis, 0 if start < 0 else -1, 1)
+        result.narrow(axis, target.start, length).copy_(read)
     return result
 
 

@@ -47,4 +47,4 @@ def _sample(maps: LazyImage) -> Tensor:
             count = pixels.shape[1]
             pixels = pixels[:, torch.randint(count, [round(count * share)], generator=generator)]
         pieces.append(pixels)
-    return torch.cat(pieces, 1)
+    return torch.cat(pieces, 1).cpu()

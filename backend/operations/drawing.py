@@ -3,27 +3,31 @@
 from collections.abc import Iterator
 
 from ..core.progress import Meter
-from ..diffusion.detail import DiffusedDetail
+from ..core.request import Request
 from ..diffusion.diffuser import Diffuser, Sample
 from ..diffusion.sampling import Start
 from ..imaging.enlarging import Enlargement
 from ..imaging.lazy import LazyImage
 from ..imaging.maps import to_channels, to_maps
+from .enlarging import by_diffusion, by_network, wants_diffusion
 from .plan import Plan, Result
 
 
 class Drawing:
-    def __init__(self, plan: Plan, diffuser: Diffuser, strength: float = 1) -> None:
+    def __init__(
+        self, plan: Plan, request: Request, diffuser: Diffuser, strength: float = 1
+    ) -> None:
         self.diffuser = diffuser
         self.seeds = plan.seeds
         self.size = plan.size
         plan.use(diffuser.networks(diffuser.unet), diffuser.cost(strength))
-        self.enlargements: list[Enlargement] = []
-        if max(plan.size) > max(diffuser.size):
-            detail = DiffusedDetail(diffuser)
-            enlargement = Enlargement(detail, diffuser.size, plan.size)
-            self.enlargements.append(enlargement)
-            plan.use(detail.networks, enlargement.cost)
+        self.enlargements: list[Enlargement] = []  # One, if the plan's size is larger.
+        if max(plan.size) <= max(diffuser.size):
+            return
+        if wants_diffusion(plan, request):
+            self.enlargements.append(by_diffusion(plan, request, diffuser.size, diffuser))
+        else:
+            self.enlargements.append(by_network(plan, request, diffuser.size))
 
     def run(
         self, meter: Meter, start: Start | None = None, mask: LazyImage | None = None

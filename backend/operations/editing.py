@@ -43,23 +43,27 @@ class Edit(Plan):
     def default_size(self) -> Size:
         return self.source.maps.size
 
-    def plan_diffuser(self, request: Request) -> Diffuser:
+    def inherited(self, request: Request) -> Request:
         """The source lends its prompt and its sample size, where the request has none."""
-        maps = self.source.maps
         folder = self.source.folder
-        if folder:
-            made = folder.recipe.request
-            request = replace(request, sample_size=request.sample_size or made.sample_size)
-            # The prompt of a repaint describes only a part.
-            if not request.text and not request.image and not made.mask:
-                request = replace(
-                    request,
-                    text=made.text,
-                    image=str(folder.extra(PROMPT_IMAGE) or "") if made.image else None,
-                    image_weight=made.image_weight,
-                    negative=request.negative or made.negative,
-                )
-                self.name = made.text or self.name
+        if not folder:
+            return request
+        made = folder.recipe.request
+        request = replace(request, sample_size=request.sample_size or made.sample_size)
+        if request.text or request.image or made.mask:  # A repaint's prompt describes only a part.
+            return request
+        self.name = made.text or self.name
+        return replace(
+            request,
+            text=made.text,
+            image=str(folder.extra(PROMPT_IMAGE) or "") if made.image else None,
+            image_weight=made.image_weight,
+            negative=request.negative or made.negative,
+        )
+
+    def plan_diffuser(self, request: Request) -> Diffuser:
+        maps = self.source.maps
+        request = self.inherited(request)
         if request.text or request.image:
             return plan_diffuser(self, request, maps.size)
         # A texture set has no prompt, so it is its own.

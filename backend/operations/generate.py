@@ -18,7 +18,7 @@ class Generate(Plan):
         self.size = request.size or request.sample_size or (own, own)
         self.tile = request.tile or "xy"
         self.diffuser = plan_diffuser(self, request, self.size)
-        self.drawing = Drawing(self, self.diffuser)
+        self.drawing = Drawing(self, request, self.diffuser)
         self.note_any_stretch(self.diffuser.size)
 
     def run(self, meter: Meter) -> Iterator[Result]:

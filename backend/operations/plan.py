@@ -58,7 +58,7 @@ class Plan(ABC):
             "parent": self.parent or None,
             "model": {
                 "name": model.name,
-                "weights": {each.part: model.fingerprint(each.part) for each in self.networks},
+                "weights": {each.part: each.fingerprint for each in self.networks},
                 "precision": {each.part: each.precision for each in self.networks},
             },
         }

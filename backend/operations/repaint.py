@@ -32,7 +32,7 @@ class Repaint(Edit):
         self.pictures[MASK] = self.mask
         self.settings.update(strength=self.strength)
         self.diffuser = self.plan_diffuser(request)
-        self.drawing = Drawing(self, self.diffuser, self.strength)
+        self.drawing = Drawing(self, request, self.diffuser, self.strength)
 
     def run(self, meter: Meter) -> Iterator[Result]:
         mask = feathered(self.mask, self.tile)

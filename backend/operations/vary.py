@@ -19,7 +19,7 @@ class Vary(Edit):
         self.strength = request.strength or STRENGTHS["near"]
         self.settings.update(strength=self.strength)
         self.diffuser = self.plan_diffuser(request)
-        self.drawing = Drawing(self, self.diffuser, self.strength)
+        self.drawing = Drawing(self, request, self.diffuser, self.strength)
         self.keeps_means = not self._has_new_prompt(request)
         if self.extras:
             kinds = ", ".join(self.extras)

@@ -1,22 +1,10 @@
-"""Libraries that are set up through environment variables, which the caller's process keeps."""
+"""A setting of torch that only the environment can make."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
-
-@contextmanager
-def restoring(variable: str) -> Iterator[None]:
-    before = os.environ.get(variable)
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(variable, None)
-        else:
-            os.environ[variable] = before
+from ..core.environment import restoring
 
 
 def use_huge_pages() -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from ..core import home
 
 STARTER = Path(__file__).parents[1] / "starter"
+PIXEL_NETWORKS = STARTER.with_name("pixel_networks")  # Included, and for every model.
 CONFIG = "config.json"
 SCHEDULER = "scheduler/scheduler_config.json"
 PROCESSOR = "processor/preprocessor_config.json"

@@ -7,9 +7,10 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
+from ..imaging.lazy import HOST
 from .batches import in_batches
 from .devices import NAMES
-from .memory import HOST, MemoryBudget
+from .memory import MemoryBudget
 from .model import Model
 from .placement import Placement
 from .precision import Precisions, is_sound
@@ -42,6 +43,10 @@ class LoadedNetwork(Generic[Network]):
     @property
     def config(self) -> Any:
         return self.model.config(self.part, self.config_type)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.model.fingerprint(self.part)
 
     @property
     def place(self) -> Placement:

@@ -8,9 +8,9 @@ from weakref import WeakSet
 import torch
 
 from ..core.faults import is_out_of_memory
+from ..imaging.lazy import HOST
 from .devices import release_memory
 
-HOST = torch.device("cpu")
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from ..core.faults import is_out_of_memory
 from ..core.request import MAX_GUIDANCE, MAX_STEPS, PUBLISHED_GUIDANCE, STEP_PRESETS
 from ..core.text import quote
 from ..networks.config import Config, Unsupported
-from .layout import CONFIG, PARTS, SAMPLING, STARTER, model_folder, weights_file
+from .layout import CONFIG, PARTS, PIXEL_NETWORKS, SAMPLING, STARTER, model_folder, weights_file
 from .placement import Placement
 from .variants import Network
 from .vetting import vet
@@ -52,9 +52,10 @@ class Model:
         text = fspath(name) if name else home.default_model()
         folder = model_folder(text)
         repository = home.hub_repository(text)
-        if text == "starter":
-            self.name = text
-            self.folder = STARTER
+        is_included = text == "starter" or name is PIXEL_NETWORKS
+        if folder and is_included:
+            self.name = folder.name
+            self.folder = folder
             self.repair = "Install StableMaterials again."
         elif folder and folder == home.absolute(text):
             self.folder = folder.resolve()
@@ -76,7 +77,7 @@ class Model:
         else:
             remedy = "Choose starter, published, a folder or a hub id."
             raise BadInput(f"There is no model {quote(text)}.", remedy)
-        if self.folder != STARTER:  # An installer may have put the starter there as links.
+        if not is_included and self.folder != STARTER:  # An installer may have used links.
             vet(self.folder, self.name, self.repair)
         self._fingerprints: dict[str, str] = {}
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..core.environment import restoring
 from ..core.text import JOINERS
-from .environment import restoring
 
 LONGEST_ENTITY = 40
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from ..core.request import Sampler, Tile
 from ..imaging.maps import USED
 from ..networks.autoencoder import Autoencoder, AutoencoderConfig
+from ..networks.detail import DetailConfig, DetailNetwork
 from ..networks.unet import UNet, UNetConfig
 from .embedder import Embedder
-from .layout import REFINERS, UNETS
+from .layout import PIXEL_NETWORKS, REFINERS, UNETS
 from .loaded import LoadedNetwork
 from .memory import MemoryBudget
 from .model import Model
@@ -31,6 +32,9 @@ class Runner:
         self.embedder = Embedder(model, device, clip_dtypes, self.memory)
         running = device, dtypes, self.memory
         self.vae = LoadedNetwork(model, "vae", Autoencoder, AutoencoderConfig, *running)
+        self.detail = LoadedNetwork(
+            Model(PIXEL_NETWORKS), "detail", DetailNetwork, DetailConfig, *running
+        )
 
         def unet(part: str) -> LoadedNetwork[UNet]:
             return LoadedNetwork(model, part, UNet, UNetConfig, *running)

@@ -66,7 +66,7 @@ def test_any_change_to_the_weights_in_use_changes_the_key():
 
 
 def test_the_networks_that_serve_every_model_count_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("stablematerials.batch.orders.SHARED_NETWORKS", tmp_path)
+    monkeypatch.setattr("stablematerials.batch.orders.PIXEL_NETWORKS", tmp_path)
     (tmp_path / "detail").mkdir()
     keys = set()
     for weights in (b"old", b"new"):
