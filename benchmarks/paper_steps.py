@@ -17,7 +17,7 @@ from measuring import alone, command_line, host_memory
 from stablematerials.core.disk import replacing
 from stablematerials.runtime.devices import describe
 from stablematerials.training.opening import open_run
-from stablematerials.training.run import STAGES
+from stablematerials.training.presets import SECTIONS, paper
 from stablematerials.training.trainer import Trainer, make_accelerator
 
 # One pass of a step's several. The average is left out, since it stays in host memory.
@@ -29,6 +29,7 @@ SETTINGS = [
     "data.views=1",
     "data.details=1",
 ]
+STAGES = [name for name in paper() if name not in SECTIONS]
 NEEDED_LATER = ("multi-encoder", "single-encoder", "texture-encoder", "refiner")
 
 
@@ -49,9 +50,9 @@ def measure(stage: str, arguments: argparse.Namespace) -> str:
 
     # A step on small crops makes the optimiser's moments. Gradients are then held as between the
     # passes of a step.
-    loop.task.settings = replace(run.recipe[stage], crops=[64])
+    loop.stage.settings = replace(run.recipe[stage], crops=[64])
     loop.step()
-    loop.task.settings = run.recipe[stage]
+    loop.stage.settings = run.recipe[stage]
     weights = loop.state.weights.values()
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
@@ -66,7 +67,7 @@ def measure(stage: str, arguments: argparse.Namespace) -> str:
     )
     if stage in NEEDED_LATER and not run.is_finished(stage):
         with replacing(run.result(stage)) as draft:
-            loop.task.save(draft)
+            loop.stage.save(draft)
     peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else host.bytes
     trained = sum(weight.numel() for weight in weights) / 1e6
     figures = (
@@ -81,7 +82,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--materials", required=True)
     parser.add_argument("--textures", required=True)
-    parser.add_argument("--stages", nargs="+", default=STAGES[1:], choices=STAGES[1:])
+    parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES)
     arguments = parser.parse_args()
     print(
         "| Stage | Million weights trained | Processor seconds "

@@ -1,1 +1,1 @@
-"""Training: the seven stages of the paper, on the networks that the backend runs."""
+"""Training: the paper's stages and the starter's, on the networks that the backend runs."""

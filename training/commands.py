@@ -16,8 +16,8 @@ from .data.reading import located
 from .data.textures import draw_textures
 from .evaluation import report
 from .export import export
-from .opening import open_run
-from .run import LOCK, Run
+from .loop.run import LOCK
+from .opening import open_run, read_run
 from .trainer import Trainer, make_accelerator
 
 log = logging.getLogger(__package__)
@@ -52,18 +52,14 @@ def train(arguments: Namespace) -> int:
             if accelerator.is_main_process and (model := export(run)):
                 print(model)
         except (OSError, SafetensorError) as error:
+            problem = f"The run's files could not be read or written ({error})."
             remedy = "Check the disk and its free space, and run this again to continue."
-            raise Failure(
-                f"The run's files could not be read or written ({error}).", remedy
-            ) from error
+            raise Failure(problem, remedy) from error
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise Failure(
-                    "Memory ran out.",
-                    "Continue with --set micro_batch=1 --set checkpointing=true, "
-                    "or with smaller crops.",
-                ) from error
-            raise
+            if not is_out_of_memory(error):
+                raise
+            remedy = "Continue with --set micro_batch=1 --set checkpointing=true, or smaller crops."
+            raise Failure("Memory ran out.", remedy) from error
     accelerator.end_training()
     return 0
 
@@ -78,26 +74,22 @@ def textures(arguments: Namespace) -> int:
 
 
 def evaluate(arguments: Namespace) -> int:
-    prompts = (
-        report.read_prompts(home.absolute(arguments.prompts))
-        if arguments.prompts
-        else report.PROMPTS
-    )
+    prompts = None
+    if arguments.prompts:
+        prompts = report.read_prompts(home.absolute(arguments.prompts))
     materials = [located(source) for source in arguments.materials]
-    trained_on = (
-        Run.read(home.absolute(arguments.trained_on)).materials if arguments.trained_on else None
-    )
-    if trained_on is not None and not trained_on.is_complete:
-        raise BadInput(
-            f"The run {arguments.trained_on} has no prepared materials.",
-            "Train it first, or drop --run.",
-        )
+    trained_on = None
+    if arguments.trained_on:
+        trained_on = read_run(home.absolute(arguments.trained_on)).examples
+        if not trained_on.is_complete:
+            problem = f"The run {arguments.trained_on} has no prepared materials."
+            raise BadInput(problem, "Train it first, or drop --run.")
     pipeline = Pipeline.load(arguments.model, arguments.device, arguments.precision)
     folder, found = report.evaluate(
         pipeline, home.absolute(arguments.out), prompts, materials, trained_on, arguments.clip
     )
     for name, value in found["summary"].items():
-        print(f"{name:<16}{value:.4f}", file=sys.stderr)
+        print(f"{name:<20}{value:.4f}", file=sys.stderr)
     for figure, reason in found["left_out"].items():
         print(f"Left out: {figure}. {reason}", file=sys.stderr)
     print(folder)

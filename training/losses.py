@@ -3,21 +3,16 @@
 import warnings
 from collections.abc import Callable
 
-import httpx2
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download
 from lpips import LPIPS
 from safetensors.torch import load_file
-from stablematerials.core.errors import Failure
 from stablematerials.imaging.maps import BASECOLOR, HEIGHT, METALLIC, NORMAL_XY, ROUGHNESS
 from torch import Tensor, nn
 
-from .loop import Losses
 from .rendering import random_scene, render
-from .settings import AutoencoderSettings
+from .texture import vgg_file
 
-VGG = "timm/vgg16.tv_in1k"  # torchvision's weights, as safetensors.
 MAPS = {
     "basecolor": BASECOLOR,
     "normal": NORMAL_XY,
@@ -40,9 +35,7 @@ def rendering_loss(made: Tensor, real: Tensor, renders: int) -> Tensor:
 
 
 def spectrum_loss(made: Tensor, real: Tensor) -> Tensor:
-    """Asks for the right amount of grain without asking for its place, as LPIPS does at far greater
-    cost.
-    """
+    """Asks for the right amount of grain but not for its place, as LPIPS does at greater cost."""
 
     def magnitudes(channels: Tensor) -> Tensor:
         # Astride the cells.
@@ -72,64 +65,28 @@ def fooling(judge: Callable[[Tensor], Tensor], fake: Tensor) -> Tensor:
 
 
 class Perceptual(nn.Module):
-    """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown to it as a
-    picture.
-    """
+    """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown as a picture."""
 
     def __init__(self) -> None:
         super().__init__()
-        try:
-            vgg = load_file(hf_hub_download(VGG, "model.safetensors"))
-        except (OSError, httpx2.HTTPError) as error:
-            remedy = "Connect to the internet once, or train without it: --set lpips=0."
-            raise Failure(
-                f"LPIPS needs the pretrained {VGG}, which could not be fetched.", remedy
-            ) from error
+        vgg = load_file(vgg_file())
         with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
-            self.network = (
-                LPIPS(net="vgg", pnet_rand=True, verbose=False).requires_grad_(False).eval()
-            )
+            self.network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        self.network.requires_grad_(False).eval()
         trunk = self.network.net
-        trunk.load_state_dict(
-            {name: vgg[f"features.{name.partition('.')[2]}"] for name in trunk.state_dict()}
-        )
+        numbered = {name: name.partition(".")[2] for name in trunk.state_dict()}
+        trunk.load_state_dict({name: vgg[f"features.{rest}"] for name, rest in numbered.items()})
 
     def forward(self, made: Tensor, real: Tensor) -> Tensor:
-        def picture(channels: Tensor) -> Tensor:
-            return (
-                F.pad(channels, (0, 0, 0, 0, 0, 1))
-                if channels.shape[1] == 2
-                else channels.expand(-1, 3, -1, -1)
+        errors = []
+        for part in MAPS.values():
+            errors.append(
+                self.network(_as_picture(made[:, part]), _as_picture(real[:, part])).mean()
             )
-
-        errors = [
-            self.network(picture(made[:, part]), picture(real[:, part])).mean()
-            for part in MAPS.values()
-        ]
         return torch.stack(errors).mean()
 
 
-class Reconstruction(nn.Module):
-    """The weighted terms that compare a decoded material with the real one."""
-
-    def __init__(self, settings: AutoencoderSettings) -> None:
-        super().__init__()
-        self.settings = settings
-        self.perceptual = Perceptual() if settings.lpips else None
-
-    def forward(self, made: Tensor, real: Tensor) -> Losses:
-        terms: dict[str, Callable[..., Tensor] | None] = {
-            "l2": F.mse_loss,
-            "l1": F.l1_loss,
-            "spectrum": spectrum_loss,
-            "lpips": self.perceptual,
-            "rendering": lambda made, real: rendering_loss(
-                made, real, max(1, self.settings.renders)
-            ),
-        }
-        weights = {name: getattr(self.settings, name) for name in terms}
-        return {
-            name: weights[name] * term(made.float(), real)
-            for name, term in terms.items()
-            if term and weights[name]
-        }
+def _as_picture(channels: Tensor) -> Tensor:
+    if channels.shape[1] == 2:
+        return F.pad(channels, (0, 0, 0, 0, 0, 1))
+    return channels.expand(-1, 3, -1, -1)

@@ -25,16 +25,13 @@ class Noising:
 
         The velocity is the noisy latent turned by a right angle.
         """
-        return (
-            noise
-            if self.schedule.prediction_type == "epsilon"
-            else self.add(noise, -clean, timestep)
-        )
+        if self.schedule.prediction_type == "epsilon":
+            return noise
+        return self.add(noise, -clean, timestep)
 
     def split(self, noisy: Tensor, prediction: Tensor, timestep: Tensor) -> tuple[Tensor, Tensor]:
-        return split_prediction(
-            noisy, prediction, self.signal(timestep), self.schedule.prediction_type
-        )
+        kind = self.schedule.prediction_type
+        return split_prediction(noisy, prediction, self.signal(timestep), kind)
 
     def step(self, noisy: Tensor, prediction: Tensor, timestep: Tensor, earlier: Tensor) -> Tensor:
         """One step of DDIM."""

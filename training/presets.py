@@ -1,140 +1,166 @@
-"""The three recipes.
-
-Each maps a section's name to its settings, and the stages stand in the order that they run.
-"""
+"""The recipes. Each names its networks, its data, and the settings of the stages that it uses."""
 
 from dataclasses import replace
 from typing import Any
 
 from stablematerials.diffusion.sampling import Schedule
 from stablematerials.networks.autoencoder import AutoencoderConfig
+from stablematerials.networks.config import Config
 from stablematerials.networks.unet import UNetConfig
 from stablematerials.runtime.model import Model, SamplingDefaults
 
-from .settings import (
-    AutoencoderSettings,
-    ConsistencySettings,
-    DataSettings,
-    DiffusionSettings,
-    ExportSettings,
-    LoopSettings,
-    MultiEncoderSettings,
-    SemiSupervisedSettings,
+from .settings import CropSettings, DataSettings, ExportSettings, Recipe
+from .stages import STAGES
+from .stages.appearance import AppearanceSettings
+from .stages.consistency import ConsistencySettings
+from .stages.diffusion import DiffusionSettings
+from .stages.multi_encoder import MultiEncoderSettings
+from .stages.reconstruction import AutoencoderSettings
+from .stages.semi_supervised import SemiSupervisedSettings
+from .stages.towers import TowersSettings
+from .starter.subjects import CODE_WIDTH
+
+# Besides the stages.
+SECTIONS: dict[str, type[Config]] = {
+    "data": DataSettings,
+    "vae": AutoencoderConfig,
+    "unet": UNetConfig,
+    "schedule": Schedule,
+    "sampling": SamplingDefaults,
+    "export": ExportSettings,
+}
+LATENT_CHANNELS = 18
+# With no signal left at the last timestep, a first step can choose any mean colour.
+STARTER_SCHEDULE = Schedule(
+    beta_start=0.00085,
+    beta_end=0.012,
+    beta_schedule="scaled_linear",
+    prediction_type="v_prediction",
+    rescale_betas_zero_snr=True,
+    timestep_spacing="trailing",
 )
 
-Recipe = dict[str, Any]
-LATENT_CHANNELS = 18
+
+def with_every_stage(recipe: Recipe) -> Recipe:
+    """In the order of `run.json`. A stage that the recipe does not name has 0 steps."""
+    sections = {name: recipe[name] for name in SECTIONS}
+    stages = {name: recipe.get(name) or stage.SETTINGS() for name, stage in STAGES.items()}
+    return sections | stages
 
 
 def autoencoder(widths: list[int], layers: int, groups: int, size: int) -> AutoencoderConfig:
-    down: Any = ["DownEncoderBlock2D"] * len(widths)
-    up: Any = ["UpDecoderBlock2D"] * len(widths)
     return AutoencoderConfig(
-        9, 9, LATENT_CHANNELS, widths, down, up, layers, groups, size, scaling_factor=1.0
+        in_channels=9,
+        out_channels=9,
+        latent_channels=LATENT_CHANNELS,
+        block_out_channels=widths,
+        down_block_types=["DownEncoderBlock2D" for _ in widths],
+        up_block_types=["UpDecoderBlock2D" for _ in widths],
+        layers_per_block=layers,
+        norm_num_groups=groups,
+        sample_size=size,
+        scaling_factor=1.0,
     )
 
 
 def unet(
-    widths: list[int], attention: list[bool], layers: int, heads: int, groups: int
+    widths: list[int], attends: list[bool], layers: int, heads: int, groups: int
 ) -> UNetConfig:
-    """The prompt's width is CLIP ViT-L/14's until the run's own towers say otherwise."""
-    down: Any = ["CrossAttn" * attends + "DownBlock2D" for attends in attention]
-    up: Any = ["CrossAttn" * attends + "UpBlock2D" for attends in reversed(attention)]
     return UNetConfig(
-        LATENT_CHANNELS, LATENT_CHANNELS, widths, down, up, layers, heads, 768, groups
+        in_channels=LATENT_CHANNELS,
+        out_channels=LATENT_CHANNELS,
+        block_out_channels=widths,
+        down_block_types=["CrossAttnDownBlock2D" if on else "DownBlock2D" for on in attends],
+        up_block_types=["CrossAttnUpBlock2D" if on else "UpBlock2D" for on in reversed(attends)],
+        layers_per_block=layers,
+        attention_head_dim=heads,
+        cross_attention_dim=768,  # CLIP ViT-L/14's, until the run's own prompts say otherwise.
+        norm_num_groups=groups,
     )
 
 
 def paper() -> Recipe:
     one_card: dict[str, Any] = {"micro_batch": 1, "checkpointing": True}
-    maps: dict[str, Any] = {
-        **one_card,
-        "batch": 8,
-        "rate": 4.5e-4,
-        "optimiser": "adam",
-        "crops": [256],
-    }
-    maps |= {"lpips": 0.1, "rendering": 0.1}
-    consistency = ConsistencySettings(
-        10_000, 16, rate=1e-6, ema=0.95, unconditional=0.0, **one_card
-    )
+    maps: dict[str, Any] = {"batch": 8, "rate": 4.5e-4, "optimiser": "adam", "crops": [256]}
+    maps |= one_card | {"lpips": 0.1, "rendering": 0.1}
+    distilled = ConsistencySettings(10_000, 16, rate=1e-6, ema=0.95, unconditional=0.0, **one_card)
+    adversary: dict[str, Any] = {"adversarial": 0.01, "adversarial_from": 300_000}
+    attends = [True, True, True, False]
     return {
         "data": DataSettings(towers="published", views=16, details=4),
         "vae": autoencoder([128, 256, 512, 512], layers=2, groups=32, size=512),
-        "unet": unet(
-            [320, 640, 1280, 1280], [True, True, True, False], layers=2, heads=8, groups=32
-        ),
+        "unet": unet([320, 640, 1280, 1280], attends, layers=2, heads=8, groups=32),
         "schedule": Schedule(
             0.00085, 0.012, "scaled_linear", steps_offset=1, set_alpha_to_one=False
         ),
         "sampling": SamplingDefaults(),
         "export": ExportSettings(),
-        "towers": LoopSettings(0, 1, 1, 0.0),
-        "multi-encoder": MultiEncoderSettings(
-            1_000_000, adversarial=0.01, adversarial_from=300_000, **maps
-        ),
+        "multi-encoder": MultiEncoderSettings(1_000_000, **adversary, **maps),
         "single-encoder": AutoencoderSettings(100_000, **maps),
         "texture-encoder": AutoencoderSettings(100_000, **maps),
         "diffusion": DiffusionSettings(400_000, 16, rate=3.2e-5, **one_card),
         "semi-supervised": SemiSupervisedSettings(200_000, 8, rate=3.2e-5, **one_card),
         "refiner": DiffusionSettings(50_000, 16, rate=2e-7, unwrapped=1.0, **one_card),
-        "consistency": consistency,
-        "refiner-consistency": replace(consistency, unwrapped=1.0),
+        "consistency": distilled,
+        "refiner-consistency": replace(distilled, unwrapped=1.0),
     }
 
 
 def starter() -> Recipe:
-    """What two CPU cores can train in an afternoon.
-
-    Its sets have 512 px, so there is nothing to teach a refiner.
-    """
-    brief: dict[str, Any] = {
-        "optimiser": "muon",
-        "warmup": 60,
-        "cooldown": 0.6,
-        "ema": 0.99,
-        "save_seconds": 120.0,
-    }
-    maps: dict[str, Any] = {**brief, "unwrapped": 0.15, "l2": 2.0, "l1": 1.0}
-    one_encoder: dict[str, Any] = {"latent_split": [18], "latent_deviation": 1.6, "kl": 4e-3}
-    one_encoder |= {"rendering": 0.05, "renders": 3}
-    latents: dict[str, Any] = {**brief, "crops": [256] * 7 + [512], "stride": 8, "unwrapped": 0.2}
-    latents |= {
-        "image_share": 0.25,
-        "condition_noise": 0.1,
-        "mean_weight": 0.15,
-        "noisiest_weight": 0.25,
-    }
-    distilled: dict[str, Any] = {
-        **latents,
-        "unconditional": 0.0,
-        "mean_weight": 3.0,
-        "noisiest_weight": 1.0,
-        "skip": 100,
-    }
+    """What one CPU core with bf16 units trains in a little over two hours."""
+    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6}
+    brief |= {"ema": 0.99, "save_seconds": 120.0}
+    denoising: dict[str, Any] = {**brief, "wrap_crops": False, "unwrapped": 0.2, "by_spread": True}
+    denoising |= {"image_share": 0.25, "condition_noise": 0.1, "noise_bias": 0.67}
+    denoising |= {"mean_weight": 0.3, "noisiest_weight": 0.5}
+    vae = autoencoder([32, 32, 64, 64], layers=1, groups=2, size=512)
     return {
-        "data": DataSettings(towers="", views=1, details=0, samples=2400),
-        "vae": autoencoder([16, 32, 64, 64], layers=1, groups=2, size=512),
-        "unet": unet([48, 64, 96, 96], [False, False, True, True], layers=1, heads=2, groups=4),
-        "schedule": Schedule(
-            0.00085, 0.012, "scaled_linear", 1000, "v_prediction", True, "trailing"
+        "data": DataSettings(towers="", views=4, details=0, subjects=True),
+        "vae": replace(vae, mid_block_add_attention=False),
+        "unet": replace(
+            unet([64, 96, 96, 128], [False] * 4, layers=1, heads=2, groups=4),
+            cross_attention_dim=CODE_WIDTH,
+            class_embed_type="projection",
+            projection_class_embeddings_input_dim=CODE_WIDTH,
+            resnet_time_scale_shift="scale_shift",
         ),
+        "schedule": STARTER_SCHEDULE,
         "sampling": SamplingDefaults(steps=4, guidance=1.5),
         "export": ExportSettings(half=True),
-        "towers": LoopSettings(2500, 32, 32, 2e-3, **brief),
+        "towers": TowersSettings(3000, 24, 24, rate=4e-3, **brief),
         "multi-encoder": MultiEncoderSettings(
-            4400, 12, 6, 2e-3, crops=[64, 64, 64, 128], **maps, **one_encoder
+            steps=5000,
+            batch=10,
+            micro_batch=10,
+            rate=2e-3,
+            crops=[64, 64, 64, 128],
+            unwrapped=0.3,
+            recoloured=0.4,
+            l2=2.0,
+            l1=1.0,
+            cosines=0.3,
+            kl=0.0,
+            latent_split=[LATENT_CHANNELS],
+            latent_deviation=1.6,
+            **brief,
         ),
-        "single-encoder": AutoencoderSettings(80, 2, 1, 1e-4, crops=[256], **maps),
-        "texture-encoder": AutoencoderSettings(300, 12, 6, 1e-3, crops=[64, 64, 64, 128], **maps),
-        "diffusion": DiffusionSettings(6400, 16, 8, 2e-3, **latents),
-        "semi-supervised": SemiSupervisedSettings(200, 8, 4, 4e-4, **latents),
-        "refiner": DiffusionSettings(0, 16, 8, 1e-4, **latents),
-        "consistency": ConsistencySettings(720, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled),
-        "refiner-consistency": ConsistencySettings(
-            0, 16, 8, 2e-4, guidance=[1.0, 3.0], **distilled
+        "diffusion": DiffusionSettings(
+            3600, 12, 12, rate=2e-3, crops=[256, 512], unconditional=0.05, **denoising
+        ),
+        "appearance": AppearanceSettings(
+            4000, 4, 4, rate=1.2e-3, crops=[256], unconditional=0.0, **denoising
         ),
     }
+
+
+def starter_continued() -> Recipe:
+    """Eight more hours for a starter's decoder and UNets. Its encoder and towers stay."""
+    recipe = starter()
+    del recipe["multi-encoder"]
+    recipe["towers"] = replace(recipe["towers"], steps=0)
+    recipe["diffusion"] = replace(recipe["diffusion"], steps=8000, rate=1e-3)
+    recipe["appearance"] = replace(recipe["appearance"], steps=18_000, batch=8, micro_batch=8)
+    return recipe
 
 
 def smoke() -> Recipe:
@@ -147,33 +173,34 @@ def smoke() -> Recipe:
         "vae": autoencoder([8, 8, 16, 16], layers=1, groups=2, size=128),
         "unet": unet([32, 32], [False, True], layers=1, heads=2, groups=4),
     }
+    tiny: dict[str, Any] = {"steps": 10, "batch": 2, "rate": 2e-3, "warmup": 2, "crops": [64]}
     for name, settings in recipe.items():
-        if isinstance(settings, AutoencoderSettings | DiffusionSettings):
-            recipe[name] = replace(
-                settings, steps=10, batch=2, rate=2e-3, warmup=2, crops=[64], checkpointing=False
-            )
+        if isinstance(settings, CropSettings):
+            recipe[name] = replace(settings, checkpointing=False, **tiny)
         if isinstance(settings, AutoencoderSettings):
             recipe[name] = replace(recipe[name], lpips=0.0)  # It would download half a gigabyte.
-    recipe["multi-encoder"] = replace(
-        recipe["multi-encoder"], adversarial_from=5, discriminator_width=8
-    )
+    adversary = {"adversarial_from": 5, "discriminator_width": 8}
+    recipe["multi-encoder"] = replace(recipe["multi-encoder"], **adversary)
     return recipe
 
 
 def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
-    """The towers and the data are no longer the preset's own, and the starter's rate was meant for
-    random weights.
-    """
-    if recipe["data"].samples:
-        recipe["diffusion"] = replace(recipe["diffusion"], steps=1000, rate=3e-4)
-        recipe["consistency"] = replace(recipe["consistency"], steps=200)
-    return recipe | {
-        "data": replace(
-            recipe["data"], samples=0, towers=start.name, views=max(2, recipe["data"].views)
-        ),
+    """The towers and the data are no longer the preset's own."""
+    data = recipe["data"]
+    changed = {
+        "data": replace(data, subjects=False, towers=start.name, views=max(2, data.views)),
         "towers": replace(recipe["towers"], steps=0),
         "sampling": start.defaults,
     }
+    if data.subjects:  # The starter's rates were meant for random weights.
+        changed["diffusion"] = replace(recipe["diffusion"], steps=1000, rate=3e-4)
+        changed["appearance"] = replace(recipe["appearance"], steps=500, rate=3e-4, decoder=False)
+    return recipe | changed
 
 
-PRESETS = {"paper": paper, "starter": starter, "smoke": smoke}
+PRESETS = {
+    "paper": paper,
+    "starter": starter,
+    "starter-continued": starter_continued,
+    "smoke": smoke,
+}

@@ -28,20 +28,17 @@ def render(channels: Tensor, light: Tensor, view: Tensor) -> Tensor:
     unit = (channels.clamp(-1, 1) + 1) / 2
     lean = channels[:, NORMAL_XY]
     # Unlike `unit_normal`, z stays off 0, where its gradient is infinite.
-    normal = normalised(
-        torch.cat([lean, (1 - lean.square().sum(1, keepdim=True)).clamp(min=1e-3).sqrt()], 1)
-    )
+    z = (1 - lean.square().sum(1, keepdim=True)).clamp(min=1e-3).sqrt()
+    normal = normalised(torch.cat([lean, z], 1))
+    albedo = unit[:, BASECOLOR] ** 2.2
     roughness = unit[:, ROUGHNESS].clamp(min=MIN_ROUGHNESS)
-    return math.pi * reflectance(
-        unit[:, BASECOLOR] ** 2.2, normal, roughness, unit[:, METALLIC], light, view
-    )
+    return math.pi * reflectance(albedo, normal, roughness, unit[:, METALLIC], light, view)
 
 
 def direction(lean: Tensor, angle: Tensor) -> Tensor:
     """(B, 3, 1, 1) unit vectors from the (B,) sines of their polar angles, and their azimuths."""
-    return torch.stack([lean * angle.cos(), lean * angle.sin(), (1 - lean**2).sqrt()], 1)[
-        ..., None, None
-    ]
+    vectors = torch.stack([lean * angle.cos(), lean * angle.sin(), (1 - lean**2).sqrt()], 1)
+    return vectors[..., None, None]
 
 
 def random_directions(count: int) -> Tensor:
@@ -50,23 +47,23 @@ def random_directions(count: int) -> Tensor:
 
 
 def random_scene(like: Tensor, mirrored: bool) -> tuple[Tensor, Tensor]:
-    """Light and view directions: distant and independent, or near and mirrored, with a highlight in
-    the picture.
-    """
+    """Light and view directions: distant and independent, or near and mirrored for a highlight."""
     count, _, height, width = like.shape
     view = random_directions(count)
     if not mirrored:
         return random_directions(count).to(like), view.to(like)
-    y, x = torch.meshgrid(
-        torch.linspace(1, -1, height), torch.linspace(-1, 1, width), indexing="ij"
-    )
+    rows = torch.linspace(1, -1, height)
+    columns = torch.linspace(-1, 1, width)
+    y, x = torch.meshgrid(rows, columns, indexing="ij")
     highlight = F.pad(2 * torch.rand(count, 2) - 1, (0, 1))[..., None, None]
     offset = (highlight - torch.stack([x, y, torch.zeros_like(x)])).to(like)
     light = view * torch.tensor([-1, -1, 1]).view(3, 1, 1)
-    lamp, eye = (
-        (ray * (0.5 + 0.75 * torch.randn(count, 1, 1, 1)).exp()).to(like) for ray in (light, view)
-    )
-    return normalised(lamp + offset), normalised(eye + offset)
+
+    def towards(ray: Tensor) -> Tensor:
+        distance = (0.5 + 0.75 * torch.randn(count, 1, 1, 1)).exp()
+        return normalised((ray * distance).to(like) + offset)
+
+    return towards(light), towards(view)
 
 
 def ambient(channels: Tensor) -> Tensor:
@@ -82,14 +79,11 @@ def ambient(channels: Tensor) -> Tensor:
     # Each light stands for an eighth of the sky, which blurs any highlight.
     broad[:, ROUGHNESS].clamp_(min=0.4)
     view = channels.new_tensor([0, 0, 1]).view(1, 3, 1, 1)
-    radiance = torch.stack([render(broad, light[None], view) / light[2] for light in lights]).mean(
-        0
-    )
-    return radiance.clamp(0, 1) ** (1 / 2.2)
+    radiances = [render(broad, light[None], view) / light[2] for light in lights]
+    return torch.stack(radiances).mean(0).clamp(0, 1) ** (1 / 2.2)
 
 
 def lit(channels: Tensor) -> Tensor:
     """As `preview.png` shows them."""
-    return torch.cat(
-        [render_preview(LazyImage.of(to_maps(each[None].float().cpu()), "xy")) for each in channels]
-    )
+    materials = to_maps(channels.float().cpu()).split(1)
+    return torch.cat([render_preview(LazyImage.of(maps, "xy")) for maps in materials])

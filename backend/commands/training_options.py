@@ -1,6 +1,4 @@
-"""The arguments of the training commands, whose own packages take seconds to import and may not be
-installed.
-"""
+"""The training commands' arguments, apart from their packages, which may not be installed."""
 
 from argparse import ArgumentParser
 from typing import Any, get_args
@@ -8,17 +6,6 @@ from typing import Any, get_args
 from ..core.options import add_model_arguments
 from ..core.request import Precision
 
-STAGES = (
-    *(
-        "towers",
-        "multi-encoder",
-        "single-encoder",
-        "texture-encoder",
-        "diffusion",
-        "semi-supervised",
-    ),
-    *("refiner", "consistency", "refiner-consistency"),
-)
 MATERIALS = (
     "a folder of texture sets or of MatSynth's parquet files, "
     "or matsynth or matsynth:test for the hub's"
@@ -33,17 +20,15 @@ def add_training_commands(commands: Any) -> dict[str, ArgumentParser]:
     )
     train.add_argument(
         "--preset",
-        choices=("paper", "starter", "smoke"),
-        help="default: paper, or starter with --from a model of that size",
+        choices=("paper", "starter", "starter-continued", "smoke"),
+        help="default: paper, or starter with --from a model of that kind",
     )
     train.add_argument("--materials", metavar="SOURCE", help=MATERIALS, **many)
     train.add_argument(
         "--textures", metavar="FOLDER", help="tiling pictures without maps, for stage 5", **many
     )
     train.add_argument("--from", dest="start", metavar="MODEL", help="the model to fine-tune")
-    train.add_argument(
-        "--stage", choices=STAGES, metavar="NAME", help=f"only this: {', '.join(STAGES)}", **many
-    )
+    train.add_argument("--stage", metavar="NAME", help="only this stage, such as diffusion", **many)
     train.add_argument(
         "--set", metavar="[SECTION.]NAME=VALUE", help="change a setting of run.json", **many
     )
@@ -68,7 +53,7 @@ def add_training_commands(commands: Any) -> dict[str, ArgumentParser]:
     evaluate.add_argument("out", metavar="FOLDER", help="a new folder for the report")
     add_model_arguments(evaluate)
     evaluate.add_argument(
-        "--materials", metavar="SOURCE", help=f"held out, to reconstruct: {MATERIALS}", **many
+        "--materials", metavar="SOURCE", help=f"held out, to compare with: {MATERIALS}", **many
     )
     evaluate.add_argument(
         "--run",

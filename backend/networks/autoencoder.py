@@ -28,6 +28,7 @@ class AutoencoderConfig(Config):
     norm_num_groups: int
     sample_size: int
     scaling_factor: float
+    mid_block_add_attention: bool = True
 
     # Overflow is detected instead, so that half precision serves wherever it works.
     IGNORED = ("force_upcast",)
@@ -35,23 +36,17 @@ class AutoencoderConfig(Config):
         "act_fn": "silu",
         "latents_mean": None,
         "latents_std": None,
-        "mid_block_add_attention": True,
         "shift_factor": None,
         "use_post_quant_conv": True,
         "use_quant_conv": True,
     }
 
     def __post_init__(self) -> None:
-        if (
-            not len(self.block_out_channels)
-            == len(self.down_block_types)
-            == len(self.up_block_types)
-            <= 4
-        ):
+        levels = len(self.block_out_channels)
+        if not levels == len(self.down_block_types) == len(self.up_block_types) <= 4:
             raise Unsupported("block_out_channels", self.block_out_channels)
-        if self.sample_size not in range(
-            SAMPLE_SIZE_RANGE[0], SAMPLE_SIZE_RANGE[1] + 1, SAMPLE_SIZE_STEP
-        ):
+        smallest, largest = SAMPLE_SIZE_RANGE
+        if self.sample_size not in range(smallest, largest + 1, SAMPLE_SIZE_STEP):
             raise Unsupported("sample_size", self.sample_size)
 
     @property
@@ -69,13 +64,20 @@ class SpatialAttention(Attention):
 
 
 class Middle(nn.Module):
-    def __init__(self, width: int, groups: int) -> None:
+    def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
+        width = config.block_out_channels[-1]
+        groups = config.norm_num_groups
         self.resnets = nn.ModuleList(Resnet(width, width, groups, EPS) for _ in range(2))
-        self.attentions = nn.ModuleList([SpatialAttention(width, groups)])
+        self.attentions = nn.ModuleList()
+        if config.mid_block_add_attention:
+            self.attentions.append(SpatialAttention(width, groups))
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:
-        return self.resnets[1](self.attentions[0](self.resnets[0](x, tile)), tile)
+        x = self.resnets[0](x, tile)
+        for attention in self.attentions:
+            x = attention(x)
+        return self.resnets[1](x, tile)
 
 
 class Downsample(nn.Module):
@@ -91,22 +93,13 @@ class Downsample(nn.Module):
 
 
 class Level(nn.Module):
-    def __init__(
-        self,
-        inputs: int,
-        width: int,
-        layers: int,
-        groups: int,
-        *,
-        down: bool = False,
-        up: bool = False,
-    ) -> None:
+    def __init__(self, inputs: int, width: int, layers: int, groups: int) -> None:
         super().__init__()
         self.resnets = nn.ModuleList(
             Resnet(width if index else inputs, width, groups, EPS) for index in range(layers)
         )
-        self.downsamplers = nn.ModuleList([Downsample(width)] if down else [])
-        self.upsamplers = nn.ModuleList([Upsample(width)] if up else [])
+        self.downsamplers = nn.ModuleList()
+        self.upsamplers = nn.ModuleList()
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:
         for layer in (*self.resnets, *self.downsamplers, *self.upsamplers):
@@ -120,17 +113,13 @@ class Encoder(nn.Module):
         widths = config.block_out_channels
         groups = config.norm_num_groups
         self.conv_in = Conv(config.in_channels, widths[0])
-        self.down_blocks = nn.ModuleList(
-            Level(
-                widths[max(index - 1, 0)],
-                width,
-                config.layers_per_block,
-                groups,
-                down=index < len(widths) - 1,
-            )
-            for index, width in enumerate(widths)
-        )
-        self.mid_block = Middle(widths[-1], groups)
+        self.down_blocks = nn.ModuleList()
+        for index, width in enumerate(widths):
+            level = Level(widths[max(index - 1, 0)], width, config.layers_per_block, groups)
+            if index < len(widths) - 1:
+                level.downsamplers.append(Downsample(width))
+            self.down_blocks.append(level)
+        self.mid_block = Middle(config)
         self.conv_norm_out = nn.GroupNorm(groups, widths[-1], EPS)
         self.conv_out = Conv(widths[-1], 2 * config.latent_channels)
 
@@ -146,17 +135,13 @@ class Decoder(nn.Module):
         widths = config.block_out_channels[::-1]
         groups = config.norm_num_groups
         self.conv_in = Conv(config.latent_channels, widths[0])
-        self.mid_block = Middle(widths[0], groups)
-        self.up_blocks = nn.ModuleList(
-            Level(
-                widths[max(index - 1, 0)],
-                width,
-                config.layers_per_block + 1,
-                groups,
-                up=index < len(widths) - 1,
-            )
-            for index, width in enumerate(widths)
-        )
+        self.mid_block = Middle(config)
+        self.up_blocks = nn.ModuleList()
+        for index, width in enumerate(widths):
+            level = Level(widths[max(index - 1, 0)], width, config.layers_per_block + 1, groups)
+            if index < len(widths) - 1:
+                level.upsamplers.append(Upsample(width))
+            self.up_blocks.append(level)
         self.conv_norm_out = nn.GroupNorm(groups, widths[-1], EPS)
         self.conv_out = Conv(widths[-1], config.out_channels)
 
@@ -180,12 +165,10 @@ class Autoencoder(nn.Module):
 
     def encode(self, channels: Tensor, tile: Tile) -> Tensor:
         """The mean of the posterior, at the UNet's scale."""
-        mean, _ = self.quant_conv(
-            self.encoder(channels.to(self.quant_conv.weight.dtype), tile)
-        ).chunk(2, 1)
+        features = self.encoder(channels.to(self.quant_conv.weight.dtype), tile)
+        mean, _ = self.quant_conv(features).chunk(2, 1)
         return mean.float() * self.scale
 
     def decode(self, latent: Tensor, tile: Tile) -> Tensor:
-        return self.decoder(
-            self.post_quant_conv((latent / self.scale).to(self.post_quant_conv.weight.dtype)), tile
-        )
+        unscaled = (latent / self.scale).to(self.post_quant_conv.weight.dtype)
+        return self.decoder(self.post_quant_conv(unscaled), tile)

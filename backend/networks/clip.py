@@ -43,6 +43,13 @@ class TextConfig(TowerConfig):
     max_position_embeddings: int
     vocab_size: Literal[49408]
     eos_token_id: Literal[2, 49407]  # With either, transformers pools at CLIP's end-of-text token.
+    # Our own option: this value of an embedding is near 0 for text unlike all that it was taught.
+    familiarity_index: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.familiarity_index or 0) >= self.projection_dim:
+            raise Unsupported("familiarity_index", self.familiarity_index)
 
 
 @dataclass(frozen=True)
@@ -134,9 +141,8 @@ class TextTower(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         model = self.text_model
         tables = self.text_model.embeddings
-        x = model.encoder(
-            self.words(tokens) + tables.position_embedding.weight[: tokens.shape[1]], True
-        )
+        x = self.words(tokens) + tables.position_embedding.weight[: tokens.shape[1]]
+        x = model.encoder(x, causal=True)
         # The end token has the highest number.
         at_end = x[torch.arange(len(x), device=x.device), tokens.argmax(1)]
         return self.text_projection(model.final_layer_norm(at_end)).float()
@@ -163,13 +169,10 @@ class VisionTower(nn.Module):
         model = self.vision_model
         tables = self.vision_model.embeddings
         patches = to_tokens(tables.patch_embedding(pixels.to(tables.class_embedding.dtype)))
-        x = (
-            torch.cat([tables.class_embedding.expand(len(pixels), 1, -1), patches], 1)
-            + tables.position_embedding.weight
-        )
-        return self.visual_projection(
-            model.post_layernorm(model.encoder(model.pre_layrnorm(x), False)[:, 0])
-        ).float()
+        x = torch.cat([tables.class_embedding.expand(len(pixels), 1, -1), patches], 1)
+        x = model.pre_layrnorm(x + tables.position_embedding.weight)
+        x = model.encoder(x, causal=False)
+        return self.visual_projection(model.post_layernorm(x[:, 0])).float()
 
 
 def _group(**members: nn.Module | nn.Parameter) -> Any:

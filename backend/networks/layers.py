@@ -1,5 +1,6 @@
 """Layers that the UNet and the autoencoder share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,8 +12,7 @@ from ..imaging.tiling import wrap, wraps
 
 
 class Conv(nn.Conv2d):
-    """A 3x3 convolution that pads around the torus on the axes that tile, and with zeros on the
-    others.
+    """A 3x3 convolution that wraps on the axes that tile, and pads the others with zeros.
 
     This is the paper's features rolling: rolling, convolving and rolling back equals circular
     padding.
@@ -22,9 +22,8 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, 3, stride)
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:  # type: ignore[override]
-        return F.conv2d(
-            wrap(x, tile), self.weight, self.bias, self.stride, [1 - on for on in wraps(tile)]
-        )
+        zeros = [1 - on for on in wraps(tile)]
+        return F.conv2d(wrap(x, tile), self.weight, self.bias, self.stride, zeros)
 
 
 class Upsample(nn.Module):
@@ -37,23 +36,38 @@ class Upsample(nn.Module):
 
 
 class Resnet(nn.Module):
+    """A time embedding is added before the second norm, or if it `scales`, applied after it."""
+
     def __init__(
-        self, inputs: int, outputs: int, groups: int, eps: float, time_width: int | None = None
+        self,
+        inputs: int,
+        outputs: int,
+        groups: int,
+        eps: float,
+        time_width: int | None = None,
+        scales: bool = False,
     ) -> None:
         super().__init__()
+        self.scales = scales
         self.norm1 = nn.GroupNorm(groups, inputs, eps)
         self.conv1 = Conv(inputs, outputs)
         self.norm2 = nn.GroupNorm(groups, outputs, eps)
         self.conv2 = Conv(outputs, outputs)
         self.conv_shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
         if time_width:
-            self.time_emb_proj = nn.Linear(time_width, outputs)
+            self.time_emb_proj = nn.Linear(time_width, 2 * outputs if scales else outputs)
 
     def forward(self, x: Tensor, tile: Tile, time: Tensor | None = None) -> Tensor:
         h = self.conv1(F.silu(self.norm1(x), inplace=True), tile)
-        if time is not None:
+        if time is None:
+            h = self.norm2(h)
+        elif self.scales:
+            scale, shift = self.time_emb_proj(time)[:, :, None, None].chunk(2, 1)
+            h = self.norm2(h) * (1 + scale) + shift
+        else:
             h += self.time_emb_proj(time)[:, :, None, None]
-        h = self.conv2(F.silu(self.norm2(h), inplace=True), tile)
+            h = self.norm2(h)
+        h = self.conv2(F.silu(h, inplace=True), tile)
         h += self.conv_shortcut(x)
         return h
 
@@ -67,7 +81,9 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, bias: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.to_q, self.to_k, self.to_v = (nn.Linear(width, width, bias) for _ in range(3))
+        self.to_q = nn.Linear(width, width, bias)
+        self.to_k = nn.Linear(width, width, bias)
+        self.to_v = nn.Linear(width, width, bias)
         self.to_out = nn.Sequential(nn.Linear(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -93,8 +109,6 @@ def sinusoids(values: Tensor, width: int, shift: int) -> tuple[Tensor, Tensor]:
     Always fp32: the angles reach thousands.
     """
     index = torch.arange(width // 2, device=values.device, dtype=torch.float32)
-    # ln(10,000)
-    angles = values.float()[:, None] * torch.exp(
-        index * (-9.210340371976184 / (width // 2 - shift))
-    )
+    frequencies = torch.exp(index * (-math.log(10_000) / (width // 2 - shift)))
+    angles = values.float()[:, None] * frequencies
     return angles.sin(), angles.cos()

@@ -26,6 +26,11 @@ class UNetConfig(Config):
     norm_eps: float = 1e-5
     # The width of the guidance embedding, which a consistency model has.
     time_cond_proj_dim: int | None = None
+    # With these three the prompt also scales and shifts every resnet. A small network learns far
+    # faster so than through cross-attention alone. diffusers takes the prompt as `class_labels`.
+    class_embed_type: Literal["projection", None] = None
+    projection_class_embeddings_input_dim: int | None = None
+    resnet_time_scale_shift: Literal["default", "scale_shift"] = "default"
 
     IGNORED = ("sample_size", "dropout", "addition_embed_type_num_heads")
     FIXED: ClassVar = {
@@ -34,7 +39,6 @@ class UNetConfig(Config):
         "addition_time_embed_dim": None,
         "attention_type": "default",
         "center_input_sample": False,
-        "class_embed_type": None,
         "class_embeddings_concat": False,
         "conv_in_kernel": 3,
         "conv_out_kernel": 3,
@@ -51,10 +55,8 @@ class UNetConfig(Config):
         "num_attention_heads": None,
         "num_class_embeds": None,
         "only_cross_attention": False,
-        "projection_class_embeddings_input_dim": None,
         "resnet_out_scale_factor": 1,
         "resnet_skip_time_act": False,
-        "resnet_time_scale_shift": "default",
         "reverse_transformer_layers_per_block": None,
         "time_embedding_act_fn": None,
         "time_embedding_dim": None,
@@ -72,6 +74,9 @@ class UNetConfig(Config):
             raise Unsupported("block_out_channels", widths)
         if not heads or widths[-1] % heads:
             raise Unsupported("attention_head_dim", heads)
+        class_width = self.projection_class_embeddings_input_dim
+        if class_width != (self.cross_attention_dim if self.class_embed_type else None):
+            raise Unsupported("projection_class_embeddings_input_dim", class_width)
 
     @property
     def time_width(self) -> int:
@@ -94,7 +99,17 @@ class TimeEmbedding(nn.Module):
         if self.cond_proj:
             waves = sinusoids((guidance - 1) * 1000, self.cond_proj.in_features, shift=1)
             x = x + self.cond_proj(torch.cat(waves, 1).to(dtype))
-        return F.silu(self.linear_2(F.silu(self.linear_1(x))))
+        return self.linear_2(F.silu(self.linear_1(x)))
+
+
+class PromptEmbedding(nn.Module):
+    def __init__(self, config: UNetConfig) -> None:
+        super().__init__()
+        self.linear_1 = nn.Linear(config.cross_attention_dim, config.time_width)
+        self.linear_2 = nn.Linear(config.time_width, config.time_width)
+
+    def forward(self, prompt: Tensor) -> Tensor:
+        return self.linear_2(F.silu(self.linear_1(prompt)))
 
 
 class PromptAttention(nn.Module):
@@ -166,16 +181,18 @@ class Downsample(nn.Module):
 
 
 class Level(nn.Module):
-    """The layers at one resolution: a resnet for each of `inputs`, the first `attentions` followed
-    by a transformer.
+    """The layers at one resolution.
+
+    There is a resnet for each of `inputs`, and a transformer after each of the first `attentions`.
     """
 
     def __init__(self, inputs: list[int], width: int, attentions: int, config: UNetConfig) -> None:
         super().__init__()
         groups = config.norm_num_groups
         eps = config.norm_eps
+        scales = config.resnet_time_scale_shift == "scale_shift"
         self.resnets = nn.ModuleList(
-            Resnet(channels, width, groups, eps, config.time_width) for channels in inputs
+            Resnet(channels, width, groups, eps, config.time_width, scales) for channels in inputs
         )
         self.attentions = nn.ModuleList(Transformer(width, config) for _ in range(attentions))
         self.downsamplers = nn.ModuleList()
@@ -192,14 +209,14 @@ class UNet(nn.Module):
         widths = config.block_out_channels
         layers = config.layers_per_block
         self.time_embedding = TimeEmbedding(config)
+        self.class_embedding = PromptEmbedding(config) if config.class_embed_type else None
         self.conv_in = Conv(config.in_channels, widths[0])
 
         skips = [widths[0]]
         self.down_blocks: Any = nn.ModuleList()
         for width, kind in zip(widths, config.down_block_types, strict=True):
-            level = Level(
-                [skips[-1]] + [width] * (layers - 1), width, layers * ("Attn" in kind), config
-            )
+            inputs = [skips[-1]] + [width] * (layers - 1)
+            level = Level(inputs, width, layers if "Attn" in kind else 0, config)
             self.down_blocks.append(level)
             if len(self.down_blocks) < len(widths):
                 level.downsamplers.append(Downsample(width))
@@ -211,7 +228,7 @@ class UNet(nn.Module):
         self.up_blocks: Any = nn.ModuleList()
         for width, up_kind in zip(reversed(widths), config.up_block_types, strict=True):
             inputs = [channels + skips.pop() for channels in [below] + [width] * layers]
-            level = Level(inputs, width, len(inputs) * ("Attn" in up_kind), config)
+            level = Level(inputs, width, len(inputs) if "Attn" in up_kind else 0, config)
             below = width
             self.up_blocks.append(level)
             if skips:
@@ -228,25 +245,36 @@ class UNet(nn.Module):
         `prompt` is (B, D); `timestep` and `guidance` are (B,) or (1,).
         """
         dtype = self.conv_in.weight.dtype
-        context = tile, self.time_embedding(timestep, guidance), prompt.to(dtype)
-        x, skips = self.descend(latent.to(dtype), *context)
+        prompt = prompt.to(dtype)
+        time = self.embed(timestep, prompt, guidance)
+        x, skips = self.descend(latent.to(dtype), tile, time, prompt)
         for level in self.up_blocks:
             for index in range(len(level.resnets)):
-                x = level.layer(index, torch.cat([x, skips.pop()], 1), *context)
+                x = level.layer(index, torch.cat([x, skips.pop()], 1), tile, time, prompt)
             for upsample in level.upsamplers:
                 x = upsample(x, tile)
         return self.conv_out(F.silu(self.conv_norm_out(x)), tile).float()
+
+    def embed(self, timestep: Tensor, prompt: Tensor, guidance: Tensor) -> Tensor:
+        """What every resnet is told."""
+        time = self.time_embedding(timestep, guidance)
+        if self.class_embedding:
+            time = time + self.class_embedding(prompt)
+        return F.silu(time)
 
     def descend(
         self, latent: Tensor, tile: Tile, time: Tensor, prompt: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         """The encoder half: the features at the bottom, and the skip connections."""
-        skips = [x := self.conv_in(latent, tile)]
+        x = self.conv_in(latent, tile)
+        skips = [x]
         for level in self.down_blocks:
             for index in range(len(level.resnets)):
-                skips.append(x := level.layer(index, x, tile, time, prompt))
+                x = level.layer(index, x, tile, time, prompt)
+                skips.append(x)
             for downsample in level.downsamplers:
-                skips.append(x := downsample(x, tile))
+                x = downsample(x, tile)
+                skips.append(x)
         for index in range(2):
             x = self.mid_block.layer(index, x, tile, time, prompt)
         return x, skips

@@ -19,6 +19,10 @@ from .plan import Plan
 DDIM_STEPS = 50
 # A picture with this many times the pixels, each way, that the model sees looks as a larger one.
 OVERSAMPLING = 4
+UNFAMILIAR_NOTE = (
+    "The {} names no surface that this model knows. Name one, such as brick, wood or rock, "
+    "or download the published model, which knows far more."
+)
 
 
 def plan_diffuser(
@@ -60,9 +64,11 @@ def _notes_on(embedder: Embedder, condition: Condition) -> list[str]:
     text = condition.source
     if not isinstance(text, str):
         return []
-    rest = unread(embedder.tokenizer, text)
-    if not rest:
-        return []
     name = "negative prompt" if condition.weight < 0 else "prompt"
-    place = f"character {len(text) - len(rest) + 1} on: '{shortened(one_line(rest))}'"
-    return [f"The {name} is too long for the model, which did not read from {place}."]
+    notes = []
+    if rest := unread(embedder.tokenizer, text):
+        place = f"character {len(text) - len(rest) + 1} on: '{shortened(one_line(rest))}'"
+        notes.append(f"The {name} is too long for the model, which did not read from {place}.")
+    if embedder.is_unfamiliar(text):
+        notes.append(UNFAMILIAR_NOTE.format(name))
+    return notes

@@ -60,6 +60,11 @@ class Embedder:
             self._recent[key] = self._of_text(key) if isinstance(key, str) else self._of_view(key)
         return self._recent[key]
 
+    def is_unfamiliar(self, text: str) -> bool:
+        """Only a tower that was taught few subjects, as the starter's was, can tell."""
+        index = self.text.config.familiarity_index
+        return index is not None and float(self.embed(text)[0, index]) < 0.5
+
     def view(self, image: Image.Image) -> Image.Image:
         """What the model sees of a picture."""
         return centre_square(image, self.processor.side)

@@ -13,6 +13,16 @@ COLOURS = {
     "green_moss": (0.3, 1.4, 0.6),
     "Blue Steel": (0.4, 0.9, 3.5),
 }
+PAPER_STAGES = [
+    "multi-encoder",
+    "single-encoder",
+    "texture-encoder",
+    "diffusion",
+    "semi-supervised",
+    "refiner",
+    "consistency",
+    "refiner-consistency",
+]
 IMAGES = [*CHANNELS, "diffuse", "displacement", "opacity", "specular", "blend_mask"]
 MATSYNTH = pa.schema(
     {
@@ -65,6 +75,10 @@ def write_shard(file, rows):
     file.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.Table.from_pylist(rows, MATSYNTH), file)
     return file
+
+
+def setting(*changes):
+    return [f"--set={change}" for change in changes]
 
 
 def tensors_of(model, part):

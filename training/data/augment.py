@@ -3,16 +3,28 @@
 A material is its eight used channels, and a texture only the first three.
 """
 
+import zlib
+from collections.abc import Sequence
+from typing import TypeVar
+
 import torch
 import torch.nn.functional as F
-from stablematerials.imaging.lazy import LazyImage
 from stablematerials.imaging.maps import NORMAL_XY
 from torch import Tensor
 
 from .store import Store
 
+Option = TypeVar("Option")
 X = NORMAL_XY.start
 Y = NORMAL_XY.start + 1
+
+
+def seed(*names: object) -> None:
+    torch.manual_seed(zlib.crc32(repr(names).encode()))
+
+
+def pick(options: Sequence[Option]) -> Option:
+    return options[below(len(options))]
 
 
 def below(limit: int) -> int:
@@ -50,20 +62,28 @@ def randomly_turned(channels: Tensor) -> Tensor:
     return turned(channels, below(4), chance(0.5))
 
 
-def cropped(values: Tensor, side: int, stride: int = 1, tiles: bool = True) -> Tensor:
+def window(values: Tensor, top: int, left: int, side: int) -> Tensor:
+    """A square on the torus, in fp32."""
+    rows = torch.arange(top, top + side, device=values.device) % values.shape[1]
+    columns = torch.arange(left, left + side, device=values.device) % values.shape[2]
+    return values.index_select(1, rows).index_select(2, columns).float()
+
+
+def cropped(
+    values: Tensor, side: int, strides: Sequence[int] = (1, 1), tiles: bool = True
+) -> Tensor:
     """A square from anywhere on the torus, or from inside the picture if that does not tile."""
-    top, left = (
-        below(max(1, length if tiles else length - side + 1)) // stride * stride
-        for length in values.shape[1:]
-    )
-    return LazyImage.of(values[None], "xy").crop(range(top, top + side), range(left, left + side))[
-        0
-    ]
+    corner = []
+    for length, stride in zip(values.shape[1:], strides, strict=True):
+        places = length if tiles else max(1, length - side + 1)
+        corner.append(below(places) // stride * stride)
+    top, left = corner
+    return window(values, top, left, side)
 
 
 def material_batch(store: Store, count: int, side: int, ninth: float = 1.0) -> Tensor:
-    crops = [
-        randomly_turned(from_bytes(cropped(sample.tensors["tile"], side)))
-        for sample in store.draw(count)
-    ]
+    crops = []
+    for sample in store.draw(count):
+        crop = from_bytes(cropped(sample.tensors["tile"], side))
+        crops.append(randomly_turned(crop))
     return with_ninth(torch.stack(crops), ninth)

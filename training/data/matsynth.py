@@ -1,7 +1,6 @@
-"""MatSynth (Vecchio and Deschaintre 2024), read one material at a time from parquet files on the
-hub or on disk.
-"""
+"""MatSynth (Vecchio and Deschaintre 2024), a material at a time, from the hub or from disk."""
 
+import fnmatch
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -22,20 +21,21 @@ from .store import Entry, Sample
 
 REPOSITORY = "gvecchio/MatSynth"
 MAPS = ("basecolor", "normal", "height", "roughness", "metallic")
+COLUMNS = ["name", "category", "metadata", *MAPS]
 CATEGORIES = (
-    *(
-        "ceramic",
-        "concrete",
-        "fabric",
-        "ground",
-        "leather",
-        "marble",
-        "metal",
-        "misc",
-        "plaster",
-        "plastic",
-    ),
-    *("stone", "terracotta", "wood"),
+    "ceramic",
+    "concrete",
+    "fabric",
+    "ground",
+    "leather",
+    "marble",
+    "metal",
+    "misc",
+    "plaster",
+    "plastic",
+    "stone",
+    "terracotta",
+    "wood",
 )
 
 
@@ -51,29 +51,21 @@ def read_row(row: Mapping[str, Any], side: int, details: int) -> Sample:
             if content := (row[kind] or {}).get("bytes"):
                 Path(temporary, f"{kind}.png").write_bytes(content)
         try:
-            return material_sample(
-                row["name"], caption(row), read_source(temporary, opengl=True), side, details
-            )
+            source = read_source(temporary, opengl=True)
+            return material_sample(row["name"], caption(row), source, side, details)
         except BadInput as error:
             raise BadInput(error.problem.replace(temporary, row["name"]), error.remedy) from error
 
 
 def shard_entries(file: Path, name: str, side: int, details: int) -> Iterator[Entry]:
     def refuse(error: Exception) -> Sample:
-        raise BadInput(
-            f"The rest of {name} is damaged, or is not in MatSynth's schema ({error}).",
-            "Fetch it again.",
-        )
+        problem = f"The rest of {name} is damaged, or is not in MatSynth's schema ({error})."
+        raise BadInput(problem, "Fetch it again.")
 
     try:
         with ParquetFile(file) as shard:
-            for number, batch in enumerate(
-                shard.iter_batches(1, columns=["name", "category", "metadata", *MAPS])
-            ):
-                row = {
-                    column: batch[column][0].as_py()
-                    for column in ("name", "category", "metadata", *MAPS)
-                }
+            for number, batch in enumerate(shard.iter_batches(1, columns=COLUMNS)):
+                row = {column: batch[column][0].as_py() for column in COLUMNS}
                 yield key((name, number)), partial(read_row, row, side, details)
     except (ArrowException, OSError, KeyError) as error:
         yield key(name), partial(refuse, error)
@@ -94,9 +86,7 @@ def _hub() -> Iterator[None]:
 def hub_shards(split: str) -> list[str]:
     with _hub():
         files = HfApi().list_repo_files(REPOSITORY, repo_type="dataset")
-    return sorted(
-        file for file in files if file.startswith(f"data/{split}-") and file.endswith(".parquet")
-    )
+    return sorted(fnmatch.filter(files, f"data/{split}-*.parquet"))
 
 
 def hub_entries(shard: str, side: int, details: int, scratch: Path) -> Iterator[Entry]:

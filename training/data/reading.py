@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from stablematerials.core.errors import BadInput
 from ..storage import write_json
 from . import matsynth
 from .sets import key, material_entries
-from .store import Entry, Sample
+from .store import Entry, Sample, Store
 
 HUB_SPLITS = {"matsynth": "train", "matsynth:test": "test"}
 
@@ -24,6 +24,11 @@ def located(source: str) -> str:
     if not (path := home.absolute(source).resolve()).exists():
         raise BadInput(f"There is nothing at {path}.", "Check the path.")
     return str(path)
+
+
+def fill(store: Store, sources: Sequence[str], side: int, details: int) -> None:
+    found = (entry for source in sources for entry in entries(source, side, details, store.folder))
+    store.fill(found, "materials")
 
 
 def entries(source: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
@@ -54,9 +59,8 @@ def _once(shard: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
     record = folder / f"{key(shard)}.json"
     scratch = folder / ".download"
     if record.exists():
-        yield from (
-            (each, partial(damaged, shard)) for each in json.loads(record.read_bytes())["keys"]
-        )
+        for each in json.loads(record.read_bytes())["keys"]:
+            yield each, partial(damaged, shard)
         return
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
     keys = []

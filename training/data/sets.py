@@ -1,6 +1,7 @@
 """Folders of texture sets and of plain textures, as samples."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -31,35 +32,28 @@ def key(name: object) -> str:
     return hashlib.sha256(str(name).encode(errors="surrogateescape")).hexdigest()[:20]
 
 
-def reduced(field: LazyImage, side: int) -> torch.Tensor:
+def reduced(image: LazyImage, side: int) -> torch.Tensor:
     """The whole tile, with `side` pixels on its short side."""
-    if max(field.size) > MAX_ASPECT * min(field.size):
+    if max(image.size) > MAX_ASPECT * min(image.size):
         raise BadInput(f"Its sides are not within {MAX_ASPECT} to 1.", "Crop it.")
-    width, height = (round(length * side / min(field.size) / 64) * 64 for length in field.size)
-    return field.resized((width, height)).whole()[0]
+    width, height = (round(length * side / min(image.size) / 64) * 64 for length in image.size)
+    return image.resized((width, height)).whole()[0]
 
 
 def material_sample(name: str, caption: str, source: Source, side: int, details: int) -> Sample:
-    """With close-ups along its diagonal, if it is at least twice as large as the
-    model's own size.
-    """
+    """With close-ups along its diagonal, if it has at least twice the model's own size."""
     channels = source.maps.map(to_channels)
     width, height = source.maps.size
     tensors = {"tile": to_bytes(reduced(channels, side))}
     if details and min(width, height) >= 2 * side:
-        corners = [
-            (index * height // details, index * width // details) for index in range(details)
-        ]
-        crops = [
-            channels.crop(range(top, top + side), range(left, left + side)) for top, left in corners
-        ]
+        crops = []
+        for index in range(details):
+            top = index * height // details
+            left = index * width // details
+            crops.append(channels.crop(range(top, top + side), range(left, left + side)))
         tensors["details"] = to_bytes(torch.cat(crops))
-    return Sample(
-        name,
-        caption,
-        tensors,
-        tuple(note for note in source.notes if " map, so it is " in note),
-    )
+    filled_in = tuple(note for note in source.notes if " map, so it is " in note)
+    return Sample(name, caption, tensors, filled_in)
 
 
 def pictures_by_folder(root: Path) -> dict[Path, list[Path]]:
@@ -67,20 +61,20 @@ def pictures_by_folder(root: Path) -> dict[Path, list[Path]]:
     found = {}
     seen = {root.resolve()}
     for place, folders, names in os.walk(root, followlinks=True):
-        unseen = {
-            Path(place, name).resolve(): name
-            for name in sorted(folders, reverse=True)
-            if name[0] != "."
-        }
-        folders[:] = sorted(name for target, name in unseen.items() if target not in seen)
-        seen |= set(unseen)
-        if pictures := [
-            name
-            for name in sorted(names)
-            if Path(name).suffix.lower() in SUFFIXES and name[0] != "."
-        ]:
-            found[Path(place)] = [Path(place, name) for name in pictures]
+        unseen = []
+        for folder in _visible(place, folders):
+            if folder.resolve() not in seen:
+                seen.add(folder.resolve())
+                unseen.append(folder.name)
+        folders[:] = unseen
+        pictures = [file for file in _visible(place, names) if file.suffix.lower() in SUFFIXES]
+        if pictures:
+            found[Path(place)] = pictures
     return found
+
+
+def _visible(place: str, names: list[str]) -> list[Path]:
+    return [Path(place, name) for name in sorted(names) if not name.startswith(".")]
 
 
 def own_maps(folder: Path) -> dict[str, Path]:
@@ -99,54 +93,58 @@ def data_maps(folder: Path) -> list[Path]:
 
 def words_in(name: str) -> str:
     """Those of "RedBricks012_2K-JPG" are "red bricks"."""
-    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    return " ".join(
-        word for word in map(str.lower, words) if f".{word}" not in SUFFIXES and word not in FILLERS
-    )
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = re.findall(r"[^\W\d_]{2,}", spaced)
+    return " ".join(word for word in words if f".{word}" not in SUFFIXES and word not in FILLERS)
 
 
 def written_caption(file: Path) -> str:
     try:
         return " ".join(file.read_text(encoding="utf-8-sig").split()) if file.is_file() else ""
     except (OSError, UnicodeError) as error:
-        raise BadInput(
-            f"{file} cannot be read as UTF-8 text.", "Save it again as UTF-8."
-        ) from error
+        problem = f"{file} cannot be read as UTF-8 text."
+        raise BadInput(problem, "Save it again as UTF-8.") from error
+
+
+def listed_captions(folder: Path) -> dict[str, str]:
+    """By the name of a set in it. A library may keep an `index.json` of its own, for other ends."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        entries = json.loads((folder / "index.json").read_bytes())
+        return {entry["id"]: str(entry["caption"]) for entry in entries}
+    return {}
+
+
+def read_set(folder: Path, side: int, details: int) -> Sample:
+    source = read_source(folder)
+    if not source.bits.keys() & {"normal", "height"}:
+        problem = f"No normal or height map was found in {folder}."
+        raise BadInput(problem, "Name them like Bricks_Normal.png.")
+    # As in Oak/4K.
+    named = next((each for each in (folder, *folder.parents) if words_in(each.name)), folder)
+    caption = (
+        written_caption(folder / CAPTION)
+        or written_caption(named / CAPTION)
+        or listed_captions(named.parent).get(named.name)
+        or (source.folder and source.folder.recipe.request.text)
+        or words_in(named.name)
+    )
+    return material_sample(named.name, caption, source, side, details)
 
 
 def material_entries(root: Path, side: int, details: int) -> Iterator[Entry]:
-    def read(folder: Path) -> Sample:
-        source = read_source(folder)
-        if not source.bits.keys() & {"normal", "height"}:
-            raise BadInput(
-                f"No normal or height map was found in {folder}.",
-                "Name them like Bricks_Normal.png.",
-            )
-        # As in Oak/4K.
-        named = next((each for each in (folder, *folder.parents) if words_in(each.name)), folder)
-        written = written_caption(folder / CAPTION) or written_caption(named / CAPTION)
-        prompt = source.folder.recipe.request.text if source.folder else ""
-        return material_sample(
-            named.name, written or prompt or words_in(named.name), source, side, details
-        )
-
     folders = pictures_by_folder(root)
-    # Their own pictures may be overviews.
     parents = {parent for folder in folders for parent in folder.parents}
-    return (
-        (key(each), partial(read, each))
-        for each in folders
-        if each not in parents or own_maps(each)
-    )
+    for folder in folders:
+        if folder not in parents or own_maps(folder):  # A parent's pictures may be overviews.
+            yield key(folder), partial(read_set, folder, side, details)
 
 
 def texture_entries(root: Path, side: int) -> Iterator[Entry]:
     """Of a texture set among them, only the base colour is taken."""
 
     def read(file: Path) -> Sample:
-        colour = LazyImage.of(
-            torch.from_numpy(np.array(read_image(file))).permute(2, 0, 1)[None], "xy", 255
-        )
+        pixels = torch.from_numpy(np.array(read_image(file))).permute(2, 0, 1)
+        colour = LazyImage.of(pixels[None], "xy", 255)
         caption = written_caption(file.with_suffix(".txt")) or words_in(file.stem)
         return Sample(file.stem, caption, {"tile": to_bytes(reduced(colour, side) * 2 - 1)})
 

@@ -43,14 +43,15 @@ class Store:
     def is_complete(self) -> bool:
         return (self.folder / INDEX).exists()
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.folder.glob("*.safetensors"))
+
     def add(self, key: str, read: Reader) -> dict[str, Any]:
         if not (file := self._file(key)).exists():
             sample = read()
-            write_tensors(
-                file,
-                sample.tensors,
-                {"name": sample.name, "caption": sample.caption, "notes": sample.notes},
-            )
+            facts = {"name": sample.name, "caption": sample.caption, "notes": sample.notes}
+            write_tensors(file, sample.tensors, facts)
         return {"key": key, **read_facts(file)}
 
     def fill(self, entries: Iterable[Entry], what: str) -> None:
@@ -66,10 +67,8 @@ class Store:
                 log.warning("Skipped: %s", error.problem)
                 skipped.append(error.problem)
         if not kept:
-            raise BadInput(
-                f"No usable {what} were found ({len(skipped)} skipped).",
-                "Check the folder and its files.",
-            )
+            problem = f"No usable {what} were found ({len(skipped)} skipped)."
+            raise BadInput(problem, "Check the folder and its files.")
         write_json(self.folder / INDEX, {"samples": kept, "skipped": skipped})
         log.info("Prepared %d %s, and skipped %d.", len(kept), what, len(skipped))
         for note, count in Counter(note for sample in kept for note in sample["notes"]).items():

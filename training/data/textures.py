@@ -14,9 +14,7 @@ from stablematerials.runtime.devices import choose_device, fast_halves
 from torch import nn
 from tqdm import tqdm
 
-PROMPTS = (
-    files(__package__).joinpath("texture_prompts.txt").read_text(encoding="utf-8").splitlines()
-)
+PROMPTS = files(__package__).joinpath("texture_prompts.txt").read_text("utf-8").splitlines()
 FRAME = (
     "seamless texture of {}, flat top-down view, even diffuse light, filling the frame, photograph"
 )
@@ -33,12 +31,9 @@ def load_sdxl(name: str, device: torch.device) -> Any:
             name, dtype=dtype, use_safetensors=True, add_watermarker=False
         )
     except (OSError, ValueError) as error:
-        remedy = (
-            "Check the connection, or give --sdxl the folder of an SDXL model in diffusers' layout."
-        )
-        raise BadInput(
-            f"The SDXL model {name} could not be loaded ({str(error)[:200]}).", remedy
-        ) from error
+        problem = f"The SDXL model {name} could not be loaded ({str(error)[:200]})."
+        remedy = "Check the connection, or give --sdxl an SDXL model's folder in diffusers' layout."
+        raise BadInput(problem, remedy) from error
     for module in (*sdxl.unet.modules(), *sdxl.vae.modules()):
         if isinstance(module, nn.Conv2d):
             module.padding_mode = "circular"
@@ -66,7 +61,7 @@ def draw_textures(folder: Path, model: str, count: int, size: int, steps: int, d
         raise BadInput("The count, the steps or the size is out of range.", remedy)
     check_writable(folder)
     missing = [
-        (seed, prompt, file) for seed, prompt, file in planned(folder, count) if not file.exists()
+        (seed, text, file) for seed, text, file in planned(folder, count) if not file.exists()
     ]
     if not missing:
         return
@@ -78,9 +73,8 @@ def draw_textures(folder: Path, model: str, count: int, size: int, steps: int, d
         "num_inference_steps": steps,
     }
     for seed, prompt, file in tqdm(missing, "Drawing textures", disable=None):
-        picture = sdxl(
-            FRAME.format(prompt), generator=torch.Generator().manual_seed(seed), **options
-        ).images[0]
+        generator = torch.Generator().manual_seed(seed)
+        picture = sdxl(FRAME.format(prompt), generator=generator, **options).images[0]
         file.with_suffix(".txt").write_text(prompt + "\n", encoding="utf-8")
         with replacing(file) as draft:
             picture.save(draft, "PNG")

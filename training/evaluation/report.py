@@ -1,18 +1,17 @@
 """Running a model on fixed prompts and held-out materials, and writing down what it did."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
-from itertools import chain
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from PIL import Image
 from stablematerials.core.errors import BadInput, Failure
-from stablematerials.core.request import Request
+from stablematerials.core.request import Request, Sampler
 from stablematerials.files.contact import contact_sheet
 from stablematerials.files.writing import check_writable, write_folder
 from stablematerials.imaging.maps import STACK, USED
@@ -31,30 +30,30 @@ from ..data.augment import from_bytes, with_ninth
 from ..data.store import Store
 from ..losses import Perceptual
 from ..rendering import lit
+from ..texture import Features
+from . import realism
 from .scores import clip_iqa, clip_scores, map_errors, nearest
 
-PROMPTS = files(__package__).joinpath("prompts.txt").read_text(encoding="utf-8").splitlines()
+PROMPTS = files(__package__).joinpath("prompts.txt").read_text("utf-8").splitlines()
 MAX_PROMPTS = 500
 SHOWN_MATERIALS = 16
 # ViT-B's projection. Narrower towers, such as the starter's, know only their own samples.
 SMALLEST_CLIP = 512
 
+Cells = list[tuple[Image.Image, str]]
+Rows = list[dict[str, Any]]
+
 
 def read_prompts(file: Path) -> list[str]:
     try:
-        prompts = [
-            line.strip()
-            for line in file.read_text(encoding="utf-8-sig").splitlines()
-            if line.strip()
-        ]
+        lines = file.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
-        raise BadInput(
-            f"{file} cannot be read as UTF-8 text.", "Check the path, or save it as UTF-8."
-        ) from error
+        problem = f"{file} cannot be read as UTF-8 text."
+        raise BadInput(problem, "Check the path, or save it as UTF-8.") from error
+    prompts = [line.strip() for line in lines if line.strip()]
     if not 1 <= len(prompts) <= MAX_PROMPTS:
-        raise BadInput(
-            f"{file} has {len(prompts)} prompts.", f"Give 1 to {MAX_PROMPTS}, one on each line."
-        )
+        remedy = f"Give 1 to {MAX_PROMPTS}, one on each line."
+        raise BadInput(f"{file} has {len(prompts)} prompts.", remedy)
     return prompts
 
 
@@ -62,138 +61,161 @@ def picture(channels: Tensor) -> Image.Image:
     return to_image(lit(channels))
 
 
+def progress(items: Iterable[Any], what: str) -> Iterable[Any]:
+    return tqdm(items, what, leave=False, disable=None)
+
+
 class Evaluation:
     def __init__(self, pipeline: Pipeline, clip: str) -> None:
-        self.pipeline = pipeline
+        self.runner = pipeline.runner
+        self.summary: dict[str, float] = {}
+        self.left_out: dict[str, str] = {}
         self.report: dict[str, Any] = {
-            "model": pipeline.runner.model.name,
-            "summary": {},
-            "left_out": {},
+            "model": self.runner.model.name,
+            "summary": self.summary,
+            "left_out": self.left_out,
         }
         self.sheets: dict[str, Image.Image] = {}
         self.clip = self._pretrained_clip(clip)
 
     def generate(self, prompts: Sequence[str], trained_on: Store | None) -> None:
         """Each prompt's seed is its number, from 0."""
-        made = [
-            self._make(*pair)
-            for pair in enumerate(tqdm(prompts, "Generating", leave=False, disable=None))
-        ]
+        made = [self._make(text, seed) for seed, text in enumerate(progress(prompts, "Generating"))]
         renders = [picture(each) for each in made]
         columns = {"seam_ratio": [seam_ratio(each) for each in made]}
         if self.clip:
             columns["clip_score"] = clip_scores(self.clip, renders, prompts).tolist()
             columns["clip_iqa"] = clip_iqa(self.clip, renders).tolist()
-        rows: list[dict[str, Any]] = [
-            {
-                "prompt": prompt,
-                "seed": seed,
-                **{name: values[seed] for name, values in columns.items()},
-            }
-            for seed, prompt in enumerate(prompts)
-        ]
-        self.report["summary"] |= {name: fmean(values) for name, values in columns.items()}
+        rows: Rows = [{"prompt": prompt, "seed": seed} for seed, prompt in enumerate(prompts)]
+        for name, values in columns.items():
+            self.summary[name] = fmean(values)
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
         self.report["prompts"] = rows
         self.sheets["sheet.jpg"] = contact_sheet(list(zip(renders, prompts, strict=True)))
-        if not trained_on:
-            self.report["left_out"]["nearest neighbours"] = "No --run was given."
-            return
-        self.report["neighbours_by"] = (
-            embedder := self.clip or self.pipeline.runner.embedder
-        ).model.name
-        cells: list[tuple[Image.Image, str]] = []
-        for row, render, (number, cosine) in zip(
-            rows, renders, nearest(embedder, made, trained_on), strict=True
-        ):
+        if trained_on:
+            self._find_neighbours(rows, made, renders, trained_on)
+        else:
+            self.left_out["nearest neighbours"] = "No --run was given."
+
+    def look_for_faults(self) -> None:
+        """Each figure is that of its worst prompt."""
+        casts = {}
+        for seed, prompt in enumerate(progress(realism.NEUTRAL_PROMPTS, "Checking greys")):
+            casts[prompt] = realism.colour_cast(self._make(prompt, seed))
+        between_seeds = {}
+        with_itself = {}
+        for prompt in progress(realism.NATURAL_PROMPTS, "Checking variety"):
+            first = self._make(prompt, 0)
+            between_seeds[prompt] = realism.correlation(first, self._make(prompt, 1))
+            with_itself[prompt] = realism.self_correlation(first)
+        self.report["faults"] = faults = {
+            "colour_cast": casts,
+            "seed_correlation": between_seeds,
+            "self_correlation": with_itself,
+        }
+        self.summary |= {name: max(values.values()) for name, values in faults.items()}
+
+    def compare(self, held_out: Store) -> None:
+        """Each real set with its own round trip, and with what its caption gives."""
+        perceptual, features = self._vgg()
+        rows: Rows = []
+        reconstructions: Cells = []
+        imitations: Cells = []
+        for seed, sample in enumerate(progress(held_out, "Comparing")):
+            real = from_bytes(sample.tensors["tile"])[None]
+            decoded = _channels(self.runner.decode(self.runner.encode(real, "xy"), "xy"))
+            made = self._make(sample.caption or sample.name, seed)
+            row: dict[str, Any] = {"name": sample.name, **map_errors(decoded, real)}
+            row["fine_detail"] = realism.fine_detail(made) / max(realism.fine_detail(real), 1e-6)
+            if perceptual and features:
+                pair = [with_ninth(each).to(self.runner.device) for each in (decoded, real)]
+                row["lpips"] = float(perceptual(*pair))
+                row["vgg_distance"] = realism.covariance_distance(features, made, real)
+            rows.append(row)
+            if len(rows) <= SHOWN_MATERIALS:
+                shown = picture(real), sample.name
+                reconstructions += shown, (picture(decoded), "reconstructed")
+                imitations += shown, (picture(made), sample.caption)
+
+        for kind in STACK:
+            self.summary[f"rmse_{kind}"] = fmean(row[kind] for row in rows)
+        self.summary["fine_detail"] = median(row["fine_detail"] for row in rows)
+        if perceptual:
+            self.summary["lpips"] = fmean(row["lpips"] for row in rows)
+            self.summary["vgg_distance"] = median(row["vgg_distance"] for row in rows)
+        self.report["materials"] = rows
+        self.sheets["reconstructions.jpg"] = contact_sheet(reconstructions)
+        self.sheets["captions.jpg"] = contact_sheet(imitations)
+
+    def _make(self, prompt: str, seed: int) -> Tensor:
+        sampler: Sampler = "lcm" if self.runner.model.has("unet_lcm") else "ddim"
+        made = generate.sample(self.runner, Request(prompt, seed=seed, sampler=sampler))
+        return _channels(made.channels)
+
+    def _find_neighbours(
+        self, rows: Rows, made: list[Tensor], renders: list[Image.Image], trained_on: Store
+    ) -> None:
+        embedder = self.clip or self.runner.embedder
+        self.report["neighbours_by"] = embedder.model.name
+        neighbours = nearest(embedder, made, trained_on)
+        cells: Cells = []
+        for row, render, (number, cosine) in zip(rows, renders, neighbours, strict=True):
             found = trained_on[number]
             row["nearest"] = {"name": found.name, "caption": found.caption, "cosine": cosine}
-            cells += (
-                (render, row["prompt"]),
-                (picture(from_bytes(found.tensors["tile"])[None]), f"= {found.caption}"),
-            )
+            cells.append((render, row["prompt"]))
+            cells.append((picture(from_bytes(found.tensors["tile"])[None]), f"= {found.caption}"))
         self.sheets["neighbours.jpg"] = contact_sheet(cells)
-
-    def reconstruct(self, held_out: Store) -> None:
-        perceptual = self._perceptual()
-        rows = list[dict[str, Any]]()
-        cells = list[tuple[Image.Image, str]]()
-        for sample in tqdm(held_out, "Reconstructing", leave=False, disable=None):
-            real = from_bytes(sample.tensors["tile"])[None]
-            made = (
-                self.pipeline.runner.decode(self.pipeline.runner.encode(real, "xy"), "xy")
-                .cpu()[:, USED]
-                .clamp(-1, 1)
-            )
-            rows.append({"name": sample.name, **map_errors(made, real)})
-            if perceptual:
-                rows[-1]["lpips"] = float(
-                    perceptual(
-                        *(with_ninth(each).to(self.pipeline.runner.device) for each in (made, real))
-                    )
-                )
-            if len(rows) <= SHOWN_MATERIALS:
-                cells += (picture(real), sample.name), (picture(made), "reconstructed")
-        self.report["summary"] |= {
-            f"rmse_{kind}": fmean(row[kind] for row in rows) for kind in STACK
-        }
-        if perceptual:
-            self.report["summary"]["lpips"] = fmean(row["lpips"] for row in rows)
-        self.report["materials"] = rows
-        self.sheets["reconstructions.jpg"] = contact_sheet(cells)
-
-    def _make(self, seed: int, prompt: str) -> Tensor:
-        sampler: Any = "lcm" if self.pipeline.runner.model.has("unet_lcm") else "ddim"
-        made = generate.sample(self.pipeline.runner, Request(prompt, seed=seed, sampler=sampler))
-        return made.channels.cpu()[:, USED].clamp(-1, 1)
 
     def _pretrained_clip(self, name: str) -> Embedder | None:
         try:
             model = Model(name)
             if model.config("text_encoder", TextConfig).projection_dim >= SMALLEST_CLIP:
-                return Embedder(model, self.pipeline.runner.device, [torch.float32])
+                return Embedder(model, self.runner.device, [torch.float32])
             reason = f"The towers of {model.name} are not a pretrained CLIP."
         except BadInput as error:
             reason = f"They need the pretrained CLIP of a model. {error.problem}"
-        self.report["left_out"]["CLIP score and CLIP-IQA"] = reason
+        self.left_out["CLIP score and CLIP-IQA"] = reason
         return None
 
-    def _perceptual(self) -> Perceptual | None:
+    def _vgg(self) -> tuple[Perceptual | None, Features | None]:
         try:
-            return Perceptual().to(self.pipeline.runner.device)
+            return Perceptual().to(self.runner.device), Features(realism.COMPARED_LAYERS)
         except Failure as error:
-            self.report["left_out"]["LPIPS"] = error.problem
-            return None
+            self.left_out["LPIPS and the VGG distance"] = error.problem
+            return None, None
+
+
+def _channels(decoded: Tensor) -> Tensor:
+    return decoded.cpu()[:, USED].clamp(-1, 1)
 
 
 def evaluate(
     pipeline: Pipeline,
     out: Path,
-    prompts: Sequence[str],
+    prompts: Sequence[str] | None,
     materials: Sequence[str],
     trained_on: Store | None,
     clip: str,
 ) -> tuple[Path, dict[str, Any]]:
-    """The report, and the new folder that holds it and its sheets."""
+    """The new folder that holds the report and its sheets, and the report."""
     check_writable(out.parent)
     evaluation = Evaluation(pipeline, clip)
-    side = pipeline.runner.vae_config.sample_size
     if materials:
         with TemporaryDirectory(prefix=".partial-", dir=out.parent) as temporary:
             store = Store(Path(temporary))
-            store.fill(
-                chain.from_iterable(
-                    reading.entries(each, side, 0, store.folder) for each in materials
-                ),
-                "materials",
-            )
-            evaluation.reconstruct(store)
+            reading.fill(store, materials, pipeline.runner.vae_config.sample_size, details=0)
+            evaluation.compare(store)
     else:
-        evaluation.report["left_out"]["RMSE and LPIPS"] = "No --materials were given."
-    evaluation.generate(prompts, trained_on)
+        evaluation.left_out["RMSE, LPIPS and realism"] = "No --materials were given."
+    evaluation.generate(prompts or PROMPTS, trained_on)
+    if prompts:
+        evaluation.left_out["colour cast and correlations"] = "They have their own fixed prompts."
+    else:
+        evaluation.look_for_faults()
 
     def add_report(folder: Path) -> None:
-        (folder / "report.json").write_text(
-            json.dumps(evaluation.report, indent=2) + "\n", encoding="utf-8"
-        )
+        text = json.dumps(evaluation.report, indent=2) + "\n"
+        (folder / "report.json").write_text(text, encoding="utf-8")
 
     return write_folder(out.parent, out.name, evaluation.sheets, add_report), evaluation.report

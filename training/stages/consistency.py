@@ -1,81 +1,94 @@
-"""Stage 7: one-stage guided distillation (Luo et al. 2023), of the base network and of
-the refiner.
-"""
+"""Stage 7: one-stage guided distillation (Luo et al. 2023), of the UNet and of the refiner."""
 
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
 from stablematerials.networks.unet import UNet, UNetConfig
+from torch import Tensor
 
-from ..loop import Losses
-from ..parts import frozen
-from ..run import Run
-from ..settings import ConsistencySettings
-from .diffusion import DiffusionTask, copy_of, predict
+from ..loop.parts import frozen
+from ..loop.run import Run
+from ..loop.stage import Losses
+from ..settings import require
+from .diffusion import Diffusion, DiffusionSettings, copy_of, predict
+from .refiner import Refiner
 
 GUIDANCE_WIDTH = 256
 HUBER = 1e-3
 
 
-class ConsistencyTask(DiffusionTask):
-    PART = "unet_lcm"
+@dataclass(frozen=True)
+class ConsistencySettings(DiffusionSettings):
+    skip: int = 20
+    guidance: list[float] = field(default_factory=lambda: [1.0, 15.0])
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.skip, "a skip of at least 1")
+        is_range = len(self.guidance) == 2 and 1 <= self.guidance[0] <= self.guidance[1]
+        require(is_range, "guidance as [low, high] from 1")
+
+
+class Consistency(Diffusion):
+    NAME = "consistency"
+    SETTINGS = ConsistencySettings
+    NEEDS = (*Diffusion.NEEDS, "unet")
+    MAKES = ("unet_lcm",)
+    OUTDATES = ()
     TEACHER: ClassVar = "unet"
     PREVIEW = "lcm", 4
     settings: ConsistencySettings
 
-    def __init__(self, run: Run, stage: str) -> None:
-        super().__init__(run, stage)
-        self.teacher = frozen(run.needed(self.TEACHER, stage), self.TEACHER, UNet, UNetConfig)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.teacher = frozen(run.needed(self.TEACHER, self.NAME), self.TEACHER, UNet, UNetConfig)
 
-    def starting_network(self, run: Run, stage: str) -> tuple[UNet, UNetConfig]:
-        """The teacher, plus whatever distillation did to the model that is being fine-tuned: that
-        takes far longer.
-        """
-        student, config = copy_of(run.needed(self.TEACHER, stage), self.TEACHER, GUIDANCE_WIDTH)
+    def starting_network(self, run: Run) -> tuple[UNet, UNetConfig]:
+        """The teacher, plus what a far longer distillation did to the model being fine-tuned."""
+        student, config = copy_of(run.needed(self.TEACHER, self.NAME), self.TEACHER, GUIDANCE_WIDTH)
+        part = self.MAKES[0]
         start = None if run.is_finished("multi-encoder") else run.start
-        if (
-            start
-            and start.has(self.TEACHER)
-            and start.has(self.PART)
-            and start.config(self.PART, UNetConfig) == config
-        ):
-            before, after = (
-                start.load(part, UNet, UNetConfig).state_dict()
-                for part in (self.TEACHER, self.PART)
-            )
+        if not (start and start.has(self.TEACHER) and start.has(part)):
+            return student, config
+        if start.config(part, UNetConfig) == config:
+            before = start.load(self.TEACHER, UNet, UNetConfig).state_dict()
+            after = start.load(part, UNet, UNetConfig).state_dict()
             for name, weight in student.state_dict().items():
                 weight += after[name].float() - before.get(name, 0)
         return student, config
 
     def forward(self, step: int) -> Losses:
-        settings = self.settings
         noising = self.noising
         count, side = self.settings.crop(step)
         latent, prompt, unconditional = self.draw(self.latents, count, side)
-        tile = self.padding()
+        tile = self.padding(side)
         grid = noising.schedule.original_inference_steps
         timestep = (self.timesteps(count, grid) + 1) * (noising.levels // grid) - 1
-        earlier = (timestep - settings.skip).clamp(min=-1)
-        guidance = torch.empty(count, device=self.device).uniform_(*settings.guidance)
+        earlier = (timestep - self.settings.skip).clamp(min=-1)
+        guidance = torch.empty(count, device=self.device).uniform_(*self.settings.guidance)
         noisy = noising.add(latent, torch.randn_like(latent), timestep)
+
+        def jump(start: Tensor, time: Tensor) -> Tensor:
+            prediction = predict(self.unet, start, time, prompt, tile, guidance)
+            return noising.consistent(start, prediction, time)
+
         with torch.no_grad():
-            plain, prompted = (
-                predict(self.teacher, noisy, timestep, each, tile)
-                for each in (unconditional, prompt)
-            )
-            stepped = noising.step(
-                noisy, plain.lerp(prompted, guidance.view(-1, 1, 1, 1)), timestep, earlier
-            )
-            target = noising.consistent(
-                stepped, predict(self.unet, stepped, earlier, prompt, tile, guidance), earlier
-            )
-        guess = noising.consistent(
-            noisy, predict(self.unet, noisy, timestep, prompt, tile, guidance), timestep
-        )
-        return {"consistency": (self.squared(guess - target, timestep) + HUBER**2).sqrt().mean()}
+            plain = predict(self.teacher, noisy, timestep, unconditional, tile)
+            prompted = predict(self.teacher, noisy, timestep, prompt, tile)
+            guided = plain.lerp(prompted, guidance.view(-1, 1, 1, 1))
+            target = jump(noising.step(noisy, guided, timestep, earlier), earlier)
+        error = self.squared(jump(noisy, timestep) - target, timestep)
+        return {"consistency": (error + HUBER**2).sqrt().mean()}
 
 
-class RefinerConsistencyTask(ConsistencyTask):
-    PART = "refiner_lcm"
+class RefinerConsistency(Consistency):
+    NAME = "refiner-consistency"
+    NEEDS = (*Consistency.NEEDS, "refiner")
+    MAKES = ("refiner_lcm",)
     TEACHER = "refiner"
-    DATA = ("details",)
+    LATENTS = ("details",)
+
+    @classmethod
+    def obstacle(cls, run: Run) -> str | None:
+        return Refiner.obstacle(run) or (None if run.source("refiner") else "there is no refiner")

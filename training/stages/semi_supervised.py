@@ -1,8 +1,6 @@
-"""Stage 5: textures widen what the model knows, and a latent discriminator keeps its results like
-real materials.
-"""
+"""Stage 5: textures widen what the model knows, and a discriminator keeps it to real materials."""
 
-from functools import partial
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +8,19 @@ from stablematerials.core.request import Tile
 from stablematerials.networks.unet import UNet, UNetConfig
 from torch import Tensor, nn
 
-from ..data.latents import latent_store
-from ..loop import Losses
+from ..loop.parts import warm_start
+from ..loop.run import Run
+from ..loop.stage import Losses
 from ..losses import fooling, hinge
-from ..parts import warm_start
-from ..run import Run
-from ..settings import SemiSupervisedSettings
-from .diffusion import Batch, DiffusionTask
+from .diffusion import Batch, Diffusion, DiffusionSettings
+from .encoders import TextureEncoder
+from .latents import latent_store
+
+
+@dataclass(frozen=True)
+class SemiSupervisedSettings(DiffusionSettings):
+    textures: float = 0.15
+    adversarial: float = 0.1
 
 
 class LatentDiscriminator(UNet):
@@ -31,56 +35,60 @@ class LatentDiscriminator(UNet):
         self.head_norm = nn.GroupNorm(config.norm_num_groups, width)
         self.head = nn.Conv2d(width, 1, 1)
 
-    def forward(self, latent: Tensor, timestep: Tensor, prompt: Tensor, tile: Tile) -> Tensor:  # type: ignore[override]
-        features, _ = self.descend(latent, tile, self.time_embedding(timestep, timestep), prompt)
+    def forward(  # type: ignore[override]
+        self, latent: Tensor, timestep: Tensor, prompt: Tensor, tile: Tile
+    ) -> Tensor:
+        time = self.embed(timestep, prompt, torch.ones_like(timestep))
+        features, _ = self.descend(latent, tile, time, prompt)
         return self.head(F.silu(self.head_norm(features))).float()
 
 
-class SemiSupervisedTask(DiffusionTask):
-    DATA = ("materials", "textures")
+class SemiSupervised(Diffusion):
+    NAME = "semi-supervised"
+    SETTINGS = SemiSupervisedSettings
+    NEEDS = (*Diffusion.NEEDS, "unet", "texture encoder")
+    LATENTS = ("materials", "textures")
     settings: SemiSupervisedSettings
 
-    def __init__(self, run: Run, stage: str) -> None:
-        super().__init__(run, stage)
+    @classmethod
+    def obstacle(cls, run: Run) -> str | None:
+        return TextureEncoder.obstacle(run)
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self.textures = latent_store(run, "textures")
         if self.settings.adversarial:
             self.discriminator = warm_start(LatentDiscriminator(self.config), self.unet)
 
     def forward(self, step: int) -> Losses:
         settings = self.settings
-        count, side = self.settings.crop(step)
-        tile = self.padding()
+        count, side = settings.crop(step)
+        tile = self.padding(side)
         materials = self.draw(self.latents, count, side)
         timestep = self.timesteps(count, self.noising.levels).clamp(min=1)
         error, fake = self._denoised(materials, timestep, tile)
         losses = {"materials": error}
-        fakes = [fake]
-        prompts = [materials.prompt]
+        prompts = materials.prompt
         if settings.textures:  # Equation 1.
             textures = self.draw(self.textures, count, side)
-            error, fake = self._denoised(textures, timestep, tile)
+            error, texture_fake = self._denoised(textures, timestep, tile)
             losses["textures"] = settings.textures * error
-            fakes = [*fakes, fake]
-            prompts = [*prompts, textures.prompt]
+            fake = torch.cat([fake, texture_fake])
+            prompts = torch.cat([prompts, textures.prompt])
         if settings.adversarial:  # Equation 2. Only annotated materials count as real.
             earlier = timestep - 1
-            fake = torch.cat(fakes)
-            judge = partial(
-                self.discriminator,
-                timestep=earlier.repeat(len(fakes)),
-                prompt=torch.cat(prompts),
-                tile=tile,
-            )
+
+            def judge(latents: Tensor) -> Tensor:
+                timesteps = earlier.repeat(len(latents) // count)
+                return self.discriminator(latents, timesteps, prompts[: len(latents)], tile)
+
             real = self.noising.add(materials.latent, torch.randn_like(materials.latent), earlier)
             losses["adversarial"] = settings.adversarial * fooling(judge, fake)
-            losses["discriminator"] = hinge(
-                self.discriminator(real, earlier, materials.prompt, tile), judge(fake.detach())
-            )
+            losses["discriminator"] = hinge(judge(real), judge(fake.detach()))
         return losses
 
     def _denoised(self, batch: Batch, timestep: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
-        """The loss, and the generator's latent at t - 1: its estimate of the clean latent, noised
-        anew.
+        """The loss, and the generator's latent at t - 1: its clean estimate, noised anew.
 
         A sampler's step from t would carry a thousandth of the prediction, and so leave nothing to
         judge.

@@ -1,1 +1,1 @@
-"""The starter's own preparation: its composed samples and its two small CLIP towers."""
+"""What the starter is taught: its subjects, their wordings, and pictures of them."""

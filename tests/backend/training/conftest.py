@@ -4,10 +4,13 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from accelerate.state import AcceleratorState
 from material_helpers import save
+from safetensors.torch import save_file
+from stablematerials.training import texture
 from stablematerials.training.opening import open_run
-from stablematerials.training.run import STAGES
+from stablematerials.training.stages import STAGES
 from stablematerials.training.trainer import Trainer, make_accelerator
 from training_helpers import COLOURS, coloured, write_set
 
@@ -56,7 +59,7 @@ def rewound(smoke, tmp_path):
     """A copy of that run as it stood before a stage."""
 
     def rewind(stage, name="run"):
-        later = shutil.ignore_patterns("model", *STAGES[STAGES.index(stage) :])
+        later = shutil.ignore_patterns("model", *list(STAGES)[list(STAGES).index(stage) :])
         shutil.copytree(
             smoke,
             tmp_path / name,
@@ -76,6 +79,19 @@ def loop_at(rewound):
         return Trainer(run, make_accelerator(precision, "cpu")).loop(stage)
 
     return make
+
+
+@pytest.fixture
+def narrow_vgg(tmp_path, monkeypatch):
+    """Random filters in VGG-16's layout, whose own weights are half a gigabyte."""
+    generator = torch.Generator().manual_seed(0)
+    tensors = {}
+    for number in texture.LAYERS.values():
+        weight = torch.randn(12, 12 if number else 3, 3, 3, generator=generator)
+        tensors[f"features.{number}.weight"] = weight * (2 / weight[0].numel()) ** 0.5
+        tensors[f"features.{number}.bias"] = torch.zeros(12)
+    save_file(tensors, tmp_path / "vgg.safetensors")
+    monkeypatch.setattr(texture, "vgg_file", lambda: tmp_path / "vgg.safetensors")
 
 
 @pytest.fixture

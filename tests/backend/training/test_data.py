@@ -46,7 +46,7 @@ def test_a_crop_wraps_only_what_tiles():
     torch.manual_seed(0)
     columns = torch.arange(32).expand(1, 32, 32)
     for tiles, stride, starts in ((True, 8, {0, 8, 16, 24}), (False, 1, set(range(9)))):
-        rows = [cropped(columns, 24, stride, tiles)[0, 0] for _ in range(100)]
+        rows = [cropped(columns, 24, (stride, stride), tiles)[0, 0] for _ in range(100)]
         assert {int(row[0]) for row in rows} == starts and all(
             (row.diff() % 32 == 1).all() for row in rows
         )
@@ -94,6 +94,18 @@ def test_a_library_as_people_keep_it(tmp_path, caplog):
     assert len(list(texture_entries(library / "told", 64))) == 1
     close_up = from_bytes(store[0].tensors["details"][0])
     assert torch.allclose(close_up, to_channels(waves(128, 128))[0, :, :64, :64], atol=0.02)
+
+
+def test_a_librarys_index_gives_captions_if_it_has_them(tmp_path):
+    for name in ("Wood026", "Rock020"):
+        write_set(tmp_path / "library" / name, waves(64, 64))
+    index = tmp_path / "library/index.json"
+    index.write_text('[{"id": "Wood026", "caption": "pale oak"}]')
+    store, _ = prepared(index.parent, tmp_path)
+    assert [sample.caption for sample in store] == ["rock", "pale oak"]
+    index.write_text('{"version": 3}')
+    store, _ = prepared(index.parent, tmp_path / "again")
+    assert [sample.caption for sample in store] == ["rock", "wood"]
 
 
 def test_nothing_usable_is_an_error(tmp_path):

@@ -8,9 +8,10 @@ from PIL import Image
 from stablematerials import Pipeline
 from stablematerials.imaging.maps import to_channels
 from stablematerials.training.data.augment import from_bytes
-from stablematerials.training.evaluation import report
+from stablematerials.training.evaluation import realism, report
 from stablematerials.training.evaluation.scores import clip_iqa, clip_scores, map_errors, nearest
-from stablematerials.training.run import Run
+from stablematerials.training.opening import read_run
+from stablematerials.training.texture import Features
 
 
 def test_rmse_is_per_map_on_a_scale_of_one():
@@ -42,7 +43,7 @@ def test_clip_figures_from_known_vectors():
 
 
 def test_a_training_sample_is_its_own_nearest_neighbour(smoke):
-    store = Run.read(smoke).materials
+    store = read_run(smoke).materials
     copies = [from_bytes(store[number].tensors["tile"])[None] for number in (2, 0, 1)]
     found = nearest(Pipeline.load("starter", "cpu").runner.embedder, copies, store)
     assert found == [(number, pytest.approx(1, abs=1e-5)) for number in (2, 0, 1)]
@@ -72,13 +73,14 @@ def test_without_pretrained_weights_it_says_so_and_gives_the_rest(smoke, data, t
     found = json.loads((tmp_path / "report-2/report.json").read_bytes())
     assert set(found["summary"]) == {
         "seam_ratio",
+        "fine_detail",
         *(f"rmse_{kind}" for kind in map_errors(waves(), waves())),
     }
     assert [row["prompt"] for row in found["prompts"]] == ["red clay", "moss"] and len(
         found["materials"]
     ) == 3
     assert found["neighbours_by"] == "model/" and all("nearest" in row for row in found["prompts"])
-    for sheet, cells in (("sheet", 2), ("neighbours", 4), ("reconstructions", 6)):
+    for sheet, cells in (("sheet", 2), ("neighbours", 4), ("reconstructions", 6), ("captions", 6)):
         assert Image.open(tmp_path / f"report-2/{sheet}.jpg").width // 256 == cells
 
 
@@ -91,3 +93,32 @@ def test_only_a_full_clip_scores(smoke, small, monkeypatch):
     monkeypatch.setattr(report, "SMALLEST_CLIP", 1)
     (evaluation := report.Evaluation(pipeline, str(small))).generate(["clay"], None)
     assert set(evaluation.report["summary"]) == {"seam_ratio", "clip_score", "clip_iqa"}
+
+
+def test_the_realism_figures_tell_known_faults_from_a_sound_surface(narrow_vgg):
+    torch.manual_seed(0)
+    grain, other = 0.1 * torch.randn(2, 1, 8, 256, 256)
+    blurred = torch.nn.functional.avg_pool2d(grain, 5, 1, 2)
+    assert realism.fine_detail(2 * grain) == pytest.approx(2 * realism.fine_detail(grain))
+    assert realism.fine_detail(blurred) < 0.15 * realism.fine_detail(grain)
+
+    features = Features(realism.COMPARED_LAYERS)
+    assert realism.covariance_distance(features, other, grain) < 0.1
+    assert realism.covariance_distance(features, blurred, grain) > 0.5
+
+    repeating = grain[..., :64, :64].repeat(1, 1, 4, 4)
+    assert realism.self_correlation(repeating) == pytest.approx(1)
+    assert abs(realism.self_correlation(grain)) < 0.02
+    assert abs(realism.correlation(grain, other)) < 0.02
+    teal = torch.tensor([-0.2, 0.1, 0.2, 0, 0, 0, 0, 0]).view(1, 8, 1, 1)
+    assert realism.colour_cast(teal) == pytest.approx(51)
+
+
+def test_each_fault_is_reported_by_its_worst_prompt(smoke, monkeypatch):
+    monkeypatch.setattr(realism, "NEUTRAL_PROMPTS", ["grey rock", "white sand"])
+    monkeypatch.setattr(realism, "NATURAL_PROMPTS", ["moss"])
+    evaluation = report.Evaluation(Pipeline.load(smoke / "model", "cpu"), "starter")
+    evaluation.look_for_faults()
+    assert set(evaluation.summary) == {"colour_cast", "seed_correlation", "self_correlation"}
+    casts = evaluation.report["faults"]["colour_cast"]
+    assert evaluation.summary["colour_cast"] == max(casts["grey rock"], casts["white sand"]) > 0

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from diffusers import DDIMScheduler
 from stablematerials.diffusion.sampling import Schedule
 from stablematerials.imaging.tiling import wrap
+from stablematerials.training.loop.optimisers import orthogonalised
 from stablematerials.training.losses import (
     fooling,
     hinge,
@@ -16,7 +17,6 @@ from stablematerials.training.losses import (
     spectrum_loss,
 )
 from stablematerials.training.noising import Noising
-from stablematerials.training.optimisers import orthogonalised
 from stablematerials.training.rendering import ambient, random_scene, render
 
 UP = (0, 0, 1)

@@ -19,28 +19,16 @@ from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime.model import STARTER, Model
 from stablematerials.training.data.augment import from_bytes
-from stablematerials.training.data.latents import latent_store
+from stablematerials.training.opening import read_run
 from stablematerials.training.presets import PRESETS
-from stablematerials.training.run import STAGES, Run
-from stablematerials.training.settings import LoopSettings
+from stablematerials.training.stages import STAGES, builds_on
 from stablematerials.training.stages.diffusion import copy_of
+from stablematerials.training.stages.latents import latent_store
 from stablematerials.training.storage import read_facts
-from stablematerials.training.trainer import TASKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training_helpers import same, tensors_of
+from training_helpers import PAPER_STAGES, same, setting, tensors_of
 
-BRIEFLY = [
-    "--set",
-    "steps=2",
-    "--set",
-    "crops=[64]",
-    "--set",
-    "batch=1",
-    "--set",
-    "micro_batch=1",
-    "--device",
-    "cpu",
-]
+BRIEFLY = [*setting("steps=2", "crops=[64]", "batch=1", "micro_batch=1"), "--device=cpu"]
 
 
 def finished(run):
@@ -48,7 +36,7 @@ def finished(run):
 
 
 def test_smoke_takes_every_stage_to_a_material(smoke, cli):
-    assert finished(smoke) == list(STAGES[1:])
+    assert finished(smoke) == PAPER_STAGES
     assert "consistency: step 10 of 10" in (smoke.parent / "stderr.txt").read_text()
     for sampler, parts in (("lcm", {"unet_lcm", "refiner_lcm"}), ("ddim", {"unet", "refiner"})):
         options = [
@@ -150,7 +138,7 @@ def test_two_processes_stay_in_step_and_train_as_one_does(smoke, rewound):
     (script := run / "both.py").write_text(
         "import os, sys\n"
         "from stablematerials.commands.cli import main\n"
-        "from stablematerials.training.state import State\n"
+        "from stablematerials.training.loop.state import State\n"
         "advance = State.advance\n"
         "def advance_and_show(state):\n"
         "    advance(state)\n"
@@ -197,8 +185,11 @@ def test_two_processes_stay_in_step_and_train_as_one_does(smoke, rewound):
 
 
 @pytest.mark.parametrize("start", ["published layout", "starter"])
-def test_fine_tuning_keeps_the_autoencoder_and_gives_a_model(start, small, data, tmp_path, cli):
-    source, run = small if start != "starter" else STARTER, tmp_path / "run"
+def test_fine_tuning_keeps_the_autoencoder_and_gives_a_model(
+    start, small, data, tmp_path, cli, narrow_vgg
+):
+    source = STARTER if start == "starter" else small
+    run = tmp_path / "run"
     sets = data / "sets/green_moss"
     assert (
         cli(
@@ -206,7 +197,7 @@ def test_fine_tuning_keeps_the_autoencoder_and_gives_a_model(start, small, data,
         ).returncode
         == 0
     )
-    assert finished(run) == ["diffusion", "consistency"]
+    assert finished(run) == ["diffusion", "appearance" if start == "starter" else "consistency"]
     assert same(tensors_of(run / "model", "vae"), tensors_of(source, "vae"))
     old, new = (
         tensors_of(folder, "unet")["conv_in.weight"].float() for folder in (source, run / "model")
@@ -286,7 +277,7 @@ def test_latents_are_those_that_the_backend_would_encode_and_follow_a_new_encode
         *BRIEFLY,
     ]
     assert cli("train", run, *options, "--stage", "diffusion").returncode == 0
-    (sample,), (encoded,) = Run.read(run).materials, latent_store(Run.read(run), "materials")
+    (sample,), (encoded,) = read_run(run).materials, latent_store(read_run(run), "materials")
     expected = Pipeline.load(small, "cpu", "fp32").runner.encode(
         from_bytes(sample.tensors["tile"])[None], "xy"
     )
@@ -326,6 +317,7 @@ def test_textures_can_join_a_run_later(data, tmp_path, cli):
         (["--materials", "nowhere"], "There is nothing at"),
         (["--materials", "SETS"], "stablematerials download"),
         (["--materials", "SETS", "--preset", "starter"], "--from starter"),
+        (["--materials", "SETS", "--preset", "smoke", "--stage", "difusion"], "no stage"),
         (["--materials", "SETS", "--preset", "smoke", "--set", "difusion.steps=1"], "no setting"),
         (["--materials", "SETS", "--preset", "smoke", "--set", "steps=many"], "no value for steps"),
         (["--materials", "SETS", "--preset", "smoke", "--set", "rate=NaN"], "finite rate"),
@@ -398,9 +390,19 @@ def test_the_paper_preset_has_the_published_shapes(standin):
     )
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_has_every_stage(preset):
-    stages = [
-        name for name, settings in PRESETS[preset]().items() if isinstance(settings, LoopSettings)
-    ]
-    assert stages == list(STAGES) == list(TASKS)
+def test_the_paper_preset_has_the_papers_stages_and_no_other():
+    assert [name for name in STAGES if name in PRESETS["paper"]()] == PAPER_STAGES
+
+
+def test_what_each_stage_builds_on_follows_from_what_they_declare():
+    def before(later):
+        return {earlier for earlier in STAGES if builds_on(later, earlier)}
+
+    encoders = {"multi-encoder", "single-encoder"}
+    unets = {"towers", *encoders, "diffusion", "semi-supervised"}
+    assert before("towers") == before("multi-encoder") == set()
+    assert before("texture-encoder") == encoders
+    assert before("diffusion") == {"towers", *encoders}
+    assert before("consistency") == before("refiner") == unets
+    assert before("refiner-consistency") == {*unets, "refiner"}
+    assert before("appearance") == {*unets, "consistency"}

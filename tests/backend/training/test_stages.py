@@ -6,11 +6,11 @@ import pytest
 import torch
 from accelerate.state import AcceleratorState
 from stablematerials.core.errors import Failure
-from stablematerials.training.loop import CHECKPOINT, seed
+from stablematerials.training.data.augment import seed
+from stablematerials.training.loop.stepping import CHECKPOINT
 from stablematerials.training.opening import open_run
-from stablematerials.training.run import STAGES
 from stablematerials.training.trainer import Trainer, make_accelerator
-from training_helpers import same
+from training_helpers import PAPER_STAGES, same
 
 TERMS = {
     # A discriminator's loss need not fall while its opponent learns too.
@@ -49,16 +49,16 @@ def weights(task):
 def trained(loop, steps):
     for _ in range(steps):
         loop.step()
-    return loop.task
+    return loop.stage
 
 
-@pytest.mark.parametrize("stage", STAGES[1:])
+@pytest.mark.parametrize("stage", PAPER_STAGES)
 def test_the_loss_falls_and_only_what_should_learn_changes(stage, loop_at):
     loop = loop_at(
         stage, "steps=25", "micro_batch=2", "rate=2e-4" if "consistency" in stage else "rate=2e-3"
     )
-    before, old = measured(loop.task), weights(loop.task)
-    after, new = measured(trained(loop, 25)), weights(loop.task)
+    before, old = measured(loop.stage), weights(loop.stage)
+    after, new = measured(trained(loop, 25)), weights(loop.stage)
     assert all(after[term] < 0.97 * before[term] for term in TERMS[stage]), (before, after)
     frozen = {
         name
@@ -69,17 +69,25 @@ def test_the_loss_falls_and_only_what_should_learn_changes(stage, loop_at):
 
 
 @pytest.mark.parametrize(
-    "term", ["l1", "spectrum", "rendering", "kl", pytest.param("lpips", marks=pytest.mark.large)]
+    "term",
+    [
+        "l1",
+        "spectrum",
+        "rendering",
+        "kl",
+        "cosines",
+        pytest.param("lpips", marks=pytest.mark.large),
+    ],
 )
 def test_each_term_falls_when_it_is_the_only_one(term, loop_at):
     alone = ["l2=0", "rendering=0", "kl=0", "adversarial=0", f"{term}=1"]
-    loop = loop_at("multi-encoder", *alone, "micro_batch=2", "latent_split=[18]")
-    assert measured(loop.task)[term] * 0.97 > measured(trained(loop, 10))[term]
+    loop = loop_at("multi-encoder", "latent_split=[18]", *alone, "micro_batch=2")
+    assert measured(loop.stage)[term] * 0.97 > measured(trained(loop, 10))[term]
 
 
 @pytest.mark.parametrize("stage", ["multi-encoder", "semi-supervised"])
 def test_each_adversary_learns_only_from_its_own_term(stage, loop_at):
-    task = loop_at(stage).task
+    task = loop_at(stage).stage
     for term, learner in (("adversarial", False), ("discriminator", True)):
         task.zero_grad()
         seed(term)
@@ -96,13 +104,15 @@ def test_the_patch_discriminators_loss_falls_against_a_fixed_autoencoder(loop_at
     loop = loop_at(
         "multi-encoder", "steps=20", "adversarial_from=0", "latent_split=[18]", "rendering=0"
     )
-    for network in (loop.task.vae, loop.task.encoders):
+    for network in (loop.stage.vae, loop.stage.encoders):
         network.requires_grad_(False)
-    assert 0.9 * measured(loop.task)["discriminator"] > measured(trained(loop, 15))["discriminator"]
+    assert (
+        0.9 * measured(loop.stage)["discriminator"] > measured(trained(loop, 15))["discriminator"]
+    )
 
 
 def test_the_latent_discriminator_starts_as_the_unets_encoder_and_learns_what_is_real(loop_at):
-    task = loop_at("semi-supervised").task
+    task = loop_at("semi-supervised").stage
     unet, judge = weights(task.unet), weights(task.discriminator)
     assert set(judge) - set(unet) == {
         "head.weight",
@@ -129,7 +139,7 @@ def test_the_latent_discriminator_starts_as_the_unets_encoder_and_learns_what_is
 
 
 def test_the_adversarial_term_has_a_say(loop_at):
-    task = loop_at("semi-supervised", "micro_batch=2").task
+    task = loop_at("semi-supervised", "micro_batch=2").stage
     seed("say")
     losses, weight = task(100), task.unet.conv_out.weight
     pulls = [
@@ -140,7 +150,7 @@ def test_the_adversarial_term_has_a_say(loop_at):
 
 
 def test_distillation_steps_towards_the_prompt_and_away_from_no_prompt(loop_at, monkeypatch):
-    task, taught, stepped = loop_at("consistency", "guidance=[3,3]").task, [], []
+    task, taught, stepped = loop_at("consistency", "guidance=[3,3]").stage, [], []
     plain, step = task.latents[0].tensors["unconditional"], task.noising.step
     task.teacher.register_forward_hook(
         lambda module, inputs, output: taught.append((inputs[2], output))
@@ -159,7 +169,7 @@ def test_distillation_steps_towards_the_prompt_and_away_from_no_prompt(loop_at, 
 
 @torch.no_grad()
 def test_centring_the_latent_does_not_change_what_is_decoded(loop_at, tmp_path):
-    task, real = loop_at("multi-encoder").task, torch.rand(1, 9, 64, 64)
+    task, real = loop_at("multi-encoder").stage, torch.rand(1, 9, 64, 64)
     latent = task.encoders(real, "xy")[0]
     before = task.vae.decode(latent, "xy")
     task.save(tmp_path / "saved")
@@ -179,15 +189,15 @@ def test_the_loss_scaler_skips_overflows_survives_a_checkpoint_and_gives_up_in_t
 
     folder = rewound("diffusion")
     loop = scaled_loop()
-    old = weights(loop.task)
-    hook = loop.task.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
+    old = weights(loop.stage)
+    hook = loop.stage.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
     loop.step()
-    assert same(weights(loop.task), old)
+    assert same(weights(loop.stage), old)
     loop.state.save(loop.folder / CHECKPOINT)
     assert scaled_loop().accelerator.scaler.get_scale() == 2
     hook.remove()
     assert not same(weights(trained(loop, 1)), old)
-    loop.task.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
+    loop.stage.unet.conv_in.register_forward_hook(lambda *each: each[2] * torch.inf)
     with pytest.raises(Failure, match="diverged"):
         trained(loop, 3)
 
@@ -205,26 +215,26 @@ def test_a_resumed_stage_equals_an_unbroken_one(stage, optimiser, loop_at, rewou
     trained(unbroken, 2)
     resumed = loop_at(stage, *settings, folder=folder)
     assert resumed.state.spent.steps == 11
-    assert same(weights(trained(resumed, 2)), weights(unbroken.task))
+    assert same(weights(trained(resumed, 2)), weights(unbroken.stage))
     assert resumed.state.average and same(resumed.state.average, unbroken.state.average)
 
 
 def test_the_result_is_the_average_and_not_the_last_step(loop_at):
     loop = loop_at("diffusion")
-    first = weights(loop.task)["unet.conv_in.weight"]
+    first = weights(loop.stage)["unet.conv_in.weight"]
     last = weights(trained(loop, 10))["unet.conv_in.weight"]
     loop.run()
     assert torch.allclose(
-        weights(loop.task)["unet.conv_in.weight"], first.lerp(last, 1 - (10 / 19) ** 10), atol=1e-7
+        weights(loop.stage)["unet.conv_in.weight"], first.lerp(last, 1 - (10 / 19) ** 10), atol=1e-7
     )
-    assert not torch.equal(loop.task.unet.conv_in.weight, last)
+    assert not torch.equal(loop.stage.unet.conv_in.weight, last)
 
 
 @pytest.mark.parametrize("stage", ["multi-encoder", "semi-supervised"])
 def test_gradient_checkpointing_saves_memory_and_changes_nothing(stage, loop_at, rewound):
     folder, results = rewound(stage), []
     for setting in ("checkpointing=false", "checkpointing=true"):
-        task, kept = loop_at(stage, setting, folder=folder).task, []
+        task, kept = loop_at(stage, setting, folder=folder).stage, []
         seed("both")
         with torch.autograd.graph.saved_tensors_hooks(
             lambda x, kept=kept: kept.append(x.numel()) or x, lambda x: x
@@ -252,15 +262,15 @@ def test_mixed_precision_follows_fp32(stage, precision, loop_at, rewound):
         loop = loop_at(stage, "batch=1", "checkpointing=true", folder=folder, precision=each)
         # Accelerate offers fp16 only on a GPU, but autocast treats it alike on a CPU.
         if each == "fp16":
-            loop.model = torch.autocast("cpu", torch.float16)(loop.task.forward)
-        loop.state.spent.steps, old = 7, weights(loop.task)
+            loop.model = torch.autocast("cpu", torch.float16)(loop.stage.forward)
+        loop.state.spent.steps, old = 7, weights(loop.stage)
         loss = sum(loop.step().values())
         results.append(
             (
                 loss,
                 {
                     name
-                    for name, new in weights(loop.task).items()
+                    for name, new in weights(loop.stage).items()
                     if not torch.equal(new, old[name])
                 },
             )
@@ -275,15 +285,15 @@ def test_mixed_precision_follows_fp32(stage, precision, loop_at, rewound):
 
 def test_divergence_stops_before_it_reaches_the_weights(loop_at):
     loop = loop_at("diffusion")
-    loop.task.unet.conv_in.register_forward_hook(lambda module, inputs, output: output * torch.inf)
-    old = weights(loop.task)
+    loop.stage.unet.conv_in.register_forward_hook(lambda module, inputs, output: output * torch.inf)
+    old = weights(loop.stage)
     with pytest.raises(Failure, match="diverged at step 1"):
         loop.step()
-    assert same(weights(loop.task), old)
+    assert same(weights(loop.stage), old)
 
 
 def test_conditions_come_in_the_papers_shares(loop_at):
-    task, kinds = loop_at("diffusion").task, Counter()
+    task, kinds = loop_at("diffusion").stage, Counter()
     texts = [sample.tensors["text"] for sample in task.latents]
     seed("shares")
     for _ in range(300):

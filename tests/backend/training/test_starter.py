@@ -1,102 +1,140 @@
-"""The starter's own preparation, on stand-ins for its 86 sets."""
+"""The starter's own preparation and preset, on stand-ins for a few of its sets."""
 
-import json
 import re
+from dataclasses import replace
 from random import Random
 
 import pytest
 import torch
+from diffusers import AutoencoderKL, UNet2DConditionModel
 from material_helpers import waves
+from PIL import ImageColor
 from stablematerials import Pipeline
-from stablematerials.imaging.maps import lean_and_rise
-from stablematerials.imaging.tiling import seam_ratio
-from stablematerials.training.evaluation.report import PROMPTS
-from stablematerials.training.starter.designs import Design, draw_design, options
-from stablematerials.training.starter.layouts import LAYOUTS
-from stablematerials.training.starter.samples import Composer
-from stablematerials.training.starter.vocabulary import COATS, COLOURS, SUBJECTS, WITHHELD
-from training_helpers import write_set
+from stablematerials.imaging.maps import HEIGHT, lean_and_rise, to_channels
+from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
+from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.runtime.model import Model
+from stablematerials.training.starter import words
+from stablematerials.training.starter.patterns import TILE_WIDTHS, laid
+from stablematerials.training.starter.subjects import subjects
+from stablematerials.training.starter.wordings import Wordings, named_colours
+from training_helpers import same, setting, tensors_of, write_set
 from transformers import CLIPTextModelWithProjection, CLIPVisionModelWithProjection
 
-NAMES = sorted(
-    {*(each.rpartition(":")[2] for s in SUBJECTS for each in options(s.sets)), *COATS, *WITHHELD}
-)
+FEW = ["Bricks059", "Marble012", "Plaster002"]
+BRIEFLY = setting("steps=2", "batch=2", "micro_batch=2", "crops=[64]", "sampled=64", "decoded=64")
 
 
-@pytest.fixture(scope="module")
-def sets(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sets")
-    for name in NAMES:
-        write_set(folder / name, waves(64, 64))
-    (folder / "index.json").write_text(
-        json.dumps([{"id": name, "caption": name.lower()} for name in NAMES])
-    )
-    return folder
+def test_the_subjects_are_many_distinct_and_fit_the_unets_strides():
+    every = subjects().values()
+    names = [name for subject in every for name in subject.names]
+    sets = [name for subject in every for name in (subject.id, *subject.alike)]
+    assert len(every) >= 100 and len(set(names)) == len(names) and len(set(sets)) == len(sets)
+    assert len(named_colours()) > 500
+    for subject in every:
+        for side, pitch in zip(subject.size, subject.pitch, strict=True):
+            assert pitch in (0, 8, 16, 32, 64) and side % (pitch or 8) == 0, subject.id
+        assert subject.pattern in (None, *TILE_WIDTHS)
+        assert not subject.colour or ImageColor.getrgb(subject.colour)
 
 
-def test_every_layout_tiles_and_its_normals_follow_its_height(sets):
+@pytest.mark.parametrize("pattern", TILE_WIDTHS)
+def test_a_pattern_repeats_with_the_strides_and_its_normals_follow_its_height(pattern):
     torch.manual_seed(0)
-    composer, subjects = Composer(sets, 0), {s.masonry.layout: s for s in SUBJECTS if s.masonry}
-    assert set(subjects) == set(LAYOUTS)
-    for layout, subject in subjects.items():
-        sample = composer.compose(
-            Design("", NAMES[0], subject, COLOURS["blue"], "Moss002", "worn")
-        )[None]
-        lean, rise = lean_and_rise(sample)
-        assert seam_ratio(sample) < 1.5 and torch.cosine_similarity(lean, -rise).min() > 0.2, layout
+    tiles = laid(to_channels(waves(128, 128))[0] * 0.1, pattern)
+    lean, rise = lean_and_rise(tiles[None])
+    assert torch.cosine_similarity(lean, -rise).min() > 0.8
+    for axis in (1, 2):
+        assert torch.allclose(tiles[HEIGHT], tiles[HEIGHT].roll(64, axis), atol=1e-5)
+        assert not torch.allclose(tiles[:3], tiles[:3].roll(64, axis), atol=0.01)
 
 
-def test_withheld_sets_appear_only_as_base_colour(sets):
-    composer, random = Composer(sets, 0), Random(0)
-    assert not {draw_design(random, composer.captions).base for _ in range(3000)} & set(WITHHELD)
-    texture = next(composer.textures())[1]()
-    assert (
-        texture.tensors["tile"].shape == (3, 512, 512)
-        and texture.caption.count(WITHHELD[0].lower()) == 1
-    )
+def test_a_wording_means_the_subject_and_the_colour_that_it_names():
+    own = {name: torch.tensor([0.3, 0.0, -0.3]) for name in subjects()}
+    wordings = Wordings(own, {"pale oak": None})
+    random = Random(0)
+    meanings = dict(wordings.draw(random) for _ in range(20_000))
+    assert meanings["gravel"].subject.id == "Gravel023"
+    assert torch.equal(meanings["gravel"].colour, own["Gravel023"])
+    assert meanings["black marble"].subject.id == "Marble006"
+    assert not meanings["§"].is_familiar
+    blue = {f"blue {name}": subject for name, subject in wordings.names.items()}
+    drawn = blue.keys() & meanings.keys() - wordings.names.keys()  # "Blue jeans" are a subject.
+    assert len(drawn) > 10
+    for text in drawn:
+        assert meanings[text].subject == blue[text]
+        assert torch.equal(meanings[text].colour, named_colours()["blue"])
 
 
-def test_each_of_the_last_twenty_prompts_has_a_word_that_no_composed_caption_has(sets):
-    random, captions = Random(0), Composer(sets, 0).captions
-    known = {
-        word
-        for _ in range(20_000)
-        for word in re.findall(r"\w+", draw_design(random, captions).caption)
-    }
-    assert (
-        len(PROMPTS) == 40
-        and [bool(set(prompt.split()) - known) for prompt in PROMPTS] == [False] * 20 + [True] * 20
-    )
+def test_an_untaught_word_is_read_as_its_synonym_or_as_unknown(monkeypatch):
+    def meanings(texts):
+        vectors = torch.tensor([[text in ("rock", "boulder"), text == "moss"] for text in texts])
+        return vectors.float()
+
+    monkeypatch.setattr(words, "meanings", meanings)
+    rows = words.word_rows(["rock", "moss"])
+    start, rock, boulder, moss, cat, end = rows[
+        words.SimpleTokenizer()("rock boulder moss cat")[0, :6]
+    ]
+    assert rock == boulder != moss and cat == words.UNKNOWN and end == rows.max() > start
 
 
-def test_the_preset_runs_and_its_towers_learn(sets, tmp_path, cli, monkeypatch):
-    run = tmp_path / "run"
-    brief = ["steps=2", "batch=2", "micro_batch=2", "crops=[64]", "data.samples=3"]
-    settings = [*brief, "towers.steps=30", "towers.warmup=1", "towers.save_seconds=0"]
-    monkeypatch.setattr("stablematerials.training.starter.samples.TEXTURE_VIEWS", 1)
-    monkeypatch.setattr(
-        "stablematerials.training.starter.words.meanings",
-        lambda words: torch.randn(len(words), 160),
-    )
-    arguments = [part for setting in settings for part in ("--set", setting)]
-    result = cli(
-        "train", run, "--preset", "starter", "--materials", sets, *arguments, "--device", "cpu"
-    )
-    losses = [float(loss) for loss in re.findall(r"towers: .* loss ([\d.]+),", result.stderr)]
-    assert result.returncode == 0 and sum(losses[-5:]) < 0.7 * sum(losses[:5])
-    assert sum(file.stat().st_size for file in (run / "model").rglob("*.*")) < 44e6
+@pytest.fixture
+def few_sets(tmp_path, monkeypatch, narrow_vgg):
+    """Three small subjects in place of all."""
+    for name, subject in list(subjects().items()):
+        if name in FEW:
+            monkeypatch.setitem(subjects(), name, replace(subject, size=(64, 64)))
+            write_set(tmp_path / "sets" / name, waves(64, 64))
+        else:
+            monkeypatch.delitem(subjects(), name)
+    monkeypatch.setattr(words, "meanings", lambda texts: torch.zeros(len(texts), 1))
+    yield tmp_path / "sets"
+    subjects.cache_clear()
 
-    embedder = Pipeline.load(run / "model", "cpu").runner.embedder
-    text = CLIPTextModelWithProjection.from_pretrained(
-        run / "model/text_encoder", dtype=torch.float32
-    )
-    assert torch.allclose(
-        text(embedder.tokenizer("red bricks")).text_embeds, embedder.embed("red bricks"), atol=1e-4
-    )
-    vision = CLIPVisionModelWithProjection.from_pretrained(
-        run / "model/vision_encoder", dtype=torch.float32
-    )
+
+@torch.no_grad()
+def assert_the_libraries_compute_the_same(folder):
+    model = Model(folder)
+    embedder = Pipeline.load(folder, "cpu").runner.embedder
+    prompt = embedder.embed("red bricks").clone()
+    text = CLIPTextModelWithProjection.from_pretrained(folder / "text_encoder", dtype=torch.float32)
+    assert torch.allclose(text(embedder.tokenizer("red bricks")).text_embeds, prompt, atol=1e-4)
+
     pixels = torch.randn(1, 3, 96, 96)
-    assert torch.allclose(
-        vision(pixels).image_embeds, embedder.vision.load().embed(pixels), atol=1e-4
+    vision = CLIPVisionModelWithProjection.from_pretrained(folder / "vision_encoder").float()
+    ours = embedder.vision.load().embed(pixels)
+    assert torch.allclose(vision(pixels).image_embeds, ours, atol=1e-4)
+
+    latent = torch.randn(1, 18, 8, 8)
+    timestep = torch.tensor([499])
+    unet = UNet2DConditionModel.from_pretrained(folder / "unet_lcm").float()
+    expected = unet(latent, timestep, prompt[:, None], class_labels=prompt).sample
+    ours = model.load("unet_lcm", UNet, UNetConfig).float()
+    given = ours(latent, timestep, prompt, torch.ones(1), "none")
+    assert (given - expected).norm() < 1e-4 * expected.norm()
+
+    vae = AutoencoderKL.from_pretrained(folder / "vae").float()
+    decoded = model.load("vae", Autoencoder, AutoencoderConfig).float().decode(latent, "none")
+    assert torch.allclose(decoded, vae.decode(latent / vae.config.scaling_factor).sample, atol=1e-3)
+
+
+def test_the_preset_runs_and_can_be_continued_from_its_model_alone(few_sets, tmp_path, cli):
+    common = ["--materials", few_sets, *BRIEFLY, "--device=cpu"]
+    towers = setting("towers.steps=20", "towers.warmup=1", "towers.save_seconds=0")
+    small = setting("vae.sample_size=64")
+    result = cli("train", tmp_path / "run", "--preset=starter", *common, *towers, *small)
+    assert result.returncode == 0, result.stderr
+    losses = [float(loss) for loss in re.findall(r"towers: .* loss ([\d.]+),", result.stderr)]
+    assert sum(losses[-5:]) < 0.8 * sum(losses[:5])
+    model = (tmp_path / "run/model").rename(tmp_path / "model")
+    assert sum(file.stat().st_size for file in model.rglob("*.*")) < 34e6
+    assert_the_libraries_compute_the_same(model)
+
+    further = cli(
+        "train", tmp_path / "more", "--preset=starter-continued", "--from", model, *common
     )
+    assert further.returncode == 0, further.stderr
+    for part in ("text_encoder", "vision_encoder", "unet", "unet_lcm", "vae"):
+        is_same = same(tensors_of(tmp_path / "more/model", part), tensors_of(model, part))
+        assert is_same == part.endswith("_encoder")

@@ -15,7 +15,7 @@ from stablematerials.runtime.layout import CONFIG, weights_file
 from stablematerials.runtime.model import Model
 from torch import nn
 
-from .storage import write_json, write_tensors
+from ..storage import write_json, write_tensors
 
 Network = TypeVar("Network", bound=nn.Module)
 # What diffusers and transformers need, beyond our own options, to know a file.

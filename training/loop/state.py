@@ -2,28 +2,25 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
+from accelerate import Accelerator
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from stablematerials.core.errors import BadInput
-from torch import nn
+from torch import Tensor, nn
 
+from ..settings import LoopSettings
+from ..storage import read_facts, write_tensors
 from .optimisers import make_optimiser
-from .settings import LoopSettings
-from .storage import read_facts, write_tensors
 
-# Steps. The average is kept in host memory, and each update copies the whole network there.
+# In steps. The average is kept in host memory, and each update copies the whole network there.
 AVERAGE_EVERY = 10
 
 
 @dataclass
 class Spent:
-    """Work that was kept, over all sittings.
-
-    Processor time is summed over threads and processes.
-    """
+    """Work that was kept, over all sittings. Processor time counts every thread and process."""
 
     steps: int = 0
     seconds: float = 0
@@ -33,32 +30,28 @@ class Spent:
 class State:
     """Random numbers need no saving: each pass seeds its own from the step."""
 
-    def __init__(
-        self, task: nn.Module, settings: LoopSettings, scaler: Any, averaged: bool
-    ) -> None:
+    def __init__(self, stage: nn.Module, settings: LoopSettings, accelerator: Accelerator) -> None:
         self.settings = settings
-        self.scaler = scaler
+        self.scaler = accelerator.scaler
         self.spent = Spent()
-        self.weights = {
-            name: weight for name, weight in task.named_parameters() if weight.requires_grad
-        }
-        self.optimiser = make_optimiser(self.weights, settings)
-        self.average = {
-            name: weight.detach().to("cpu", copy=True)
-            for name, weight in self.weights.items()
-            if averaged and settings.ema and not name.startswith("discriminator.")
-        }
+        self.weights = {name: each for name, each in stage.named_parameters() if each.requires_grad}
+        self.optimiser = make_optimiser(self.weights, settings, accelerator.mixed_precision)
+        self.average: dict[str, Tensor] = {}
+        if settings.ema and accelerator.is_main_process:
+            for name, weight in self.weights.items():
+                if not name.startswith("discriminator."):
+                    self.average[name] = weight.detach().to("cpu", copy=True)
 
     @torch.no_grad()
     def advance(self) -> None:
         self.spent.steps += 1
-        if (step := self.spent.steps) % AVERAGE_EVERY == 0 or step == self.settings.steps:
-            # A young average must forget the starting weights.
-            decay = min(self.settings.ema, step / (step + 9))
-            for name, average in self.average.items():
-                average.lerp_(
-                    self.weights[name].cpu(), 1 - decay ** (step % AVERAGE_EVERY or AVERAGE_EVERY)
-                )
+        step = self.spent.steps
+        if step % AVERAGE_EVERY and step != self.settings.steps:
+            return
+        decay = min(self.settings.ema, step / (step + 9))  # A young average must forget its start.
+        steps_since = step % AVERAGE_EVERY or AVERAGE_EVERY
+        for name, average in self.average.items():
+            average.lerp_(self.weights[name].cpu(), 1 - decay**steps_since)
 
     @torch.no_grad()
     def adopt_average(self) -> None:
@@ -79,14 +72,12 @@ class State:
             self._restore(file)
         except (SafetensorError, KeyError, RuntimeError) as error:
             problem = f"The checkpoint {file} is damaged, or is for other settings ({error})."
-            raise BadInput(
-                problem, "Put the settings back, or remove that file to start the stage again."
-            ) from error
+            remedy = "Put the settings back, or remove that file to start the stage again."
+            raise BadInput(problem, remedy) from error
 
     def _restore(self, file: Path) -> None:
         facts = read_facts(file)
         tensors = load_file(file)
-        fused = self.optimiser.defaults["fused"]
         for name, weight in self.weights.items():
             weight.copy_(tensors[f"weight/{name}"])
             if name in self.average:
@@ -95,9 +86,8 @@ class State:
             slot, name = key.split("/")
             weight = self.weights[name]
             if slot == "step":
-                self.optimiser.state[weight][slot] = tensor.to(
-                    weight.device if fused else "cpu", copy=True
-                )
+                device = weight.device if self.optimiser.defaults["fused"] else "cpu"
+                self.optimiser.state[weight][slot] = tensor.to(device, copy=True)
             elif slot not in ("weight", "average"):
                 # Moments must share their weight's memory layout.
                 self.optimiser.state[weight][slot] = torch.empty_like(weight).copy_(tensor)
