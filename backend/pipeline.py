@@ -109,7 +109,7 @@ class Pipeline:
         self, plan: Plan, results: Iterator[Result], seed: int, parent: Path, meter: Meter
     ) -> Material:
         started = time.perf_counter()
-        result = next(results)
+        result = plan.in_colour(next(results))
         name = f"{slug(plan.name)}_{seed}"
         folder, maps = write_material(
             parent,

@@ -17,6 +17,7 @@ ALIASES = {
     "prompt": "text",
     "prompts": "text",
     "picture": "image",
+    "colour": "color",
     "resolution": "size",
     "negative_prompt": "negative",
     "catalogue": "catalog",

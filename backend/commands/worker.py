@@ -32,7 +32,7 @@ OPTIONS: dict[str, dict[str, type]] = {
     "generate": {**REQUEST, "out": str, "weights": dict},
     "check": REQUEST,
     "sheet": {"cells": list, "out": str},
-    "export": {"source": str, "preset": str, "format": str, "out": str},
+    "export": {"source": str, "preset": str, "format": str, "out": str, "adjustments": dict},
     "import": {"source": str, "maps": dict, "name": str, "tile": str, "out": str},
     "download": {"model": str, "ddim": bool},
     "cancel": {},

@@ -55,6 +55,13 @@ def number(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
+def color(name: str, value: Any) -> str:
+    match = re.fullmatch(r"#?([0-9A-Fa-f]{6})", value.strip()) if isinstance(value, str) else None
+    if not match:
+        raise refusal(name, value, "Give a hex code of six digits in quotes, such as '#8A6F4D'.")
+    return f"#{match[1].upper()}"
+
+
 def size(name: str, value: Any, low: int, high: int, step: int) -> tuple[int, int]:
     """From 512, "512", "2K", "512x256" or (512, 256)."""
     sides = value if isinstance(value, tuple | list) else [value]

@@ -65,6 +65,7 @@ def _add_settings(parser: ArgumentParser, default_size: str) -> None:
     add("--image", "FILE", "a picture of the material, alone or with the text")
     add("--image-weight", "X", "the picture's share beside text, 0 to 1 (default: 0.5)", type=float)
     add("--negative", "TEXT", "what to steer away from")
+    add("--color", "HEX", "the average base colour, such as '#8A6F4D'")
     if default_size:
         add("--size", "N|WxH", f"size of the maps, up to {SIZE_RANGE[1]} (default: {default_size})")
     origin = "what draws the detail of a large size (default: auto)"

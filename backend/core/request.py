@@ -57,6 +57,7 @@ class Request:
     mask_amount: float | None = None
     detail: Detail = "auto"
     detail_amount: float = 1.0
+    color: str | None = None  # The average of the base colour, as a hex code.
 
     def __post_init__(self) -> None:
         check = self._check
@@ -76,6 +77,7 @@ class Request:
         check("image_weight", checks.number, 0, 1)
         check("size", checks.size, *SIZE_RANGE, 1)
         check("sample_size", checks.size, *SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP)
+        check("color", checks.color)
         check("count", checks.integer, 1, MAX_COUNT)
         check("seed", checks.integer, 0, MAX_SEED - self.count + 1)
         check("steps", checks.integer, 1, MAX_STEPS[self.sampler])

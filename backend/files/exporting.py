@@ -1,22 +1,25 @@
 """A material's maps, packed and named for a game engine."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from ..core import home
+from ..core.adjustments import Adjustments
 from ..core.checks import choice
 from ..core.errors import BadInput
 from ..core.library import COLOUR_MAPS
 from ..core.names import slug
 from ..core.progress import Meter, Progress
 from ..core.request import ImageFormat, Preset
+from ..imaging.adjusting import adjusted, adjusted_extras
 from ..imaging.maps import STACK, pick
 from ..imaging.relief import flip_green, occlusion_from
 from . import writing
@@ -36,16 +39,20 @@ def export(
     out: str | PathLike[str] | None = None,
     progress: Progress | None = None,
     on_note: Callable[[str], None] = log.warning,
+    adjustments: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write a new folder in `out`, by default the current one, and return it. This needs no model.
 
-    `on_note` is told of whatever had to be derived or assumed.
+    `on_note` is told of whatever had to be derived or assumed. `adjustments` are fields of
+    `Adjustments`, which are baked into the maps.
     """
     packing = PACKINGS[choice("preset", preset, get_args(Preset))]
     if choice("format", format, get_args(ImageFormat)) == "webp" and not packing.reads_webp:
         problem = f"The engine of the preset {preset} does not import WebP."
         raise BadInput(problem, "Choose png or jpeg.")
     material = read_source(Path(source))
+    if adjustments:
+        material = _baked(material, Adjustments.from_json(adjustments))
     parent = home.absolute(out or ".")
     writing.check_writable(parent)
     for note in material.notes:
@@ -68,6 +75,14 @@ def export(
         meter.begin("Saving", 0)
 
     return writing.write_folder(parent, f"{name}_{preset}", {}, finish)
+
+
+def _baked(material: Source, by: Adjustments) -> Source:
+    bits = dict(material.bits)
+    if by.emission > 1 and "emission" in material.extras:
+        bits["emission"] = 32
+    extras = adjusted_extras(material.extras, by)
+    return replace(material, maps=adjusted(material.maps, by), extras=extras, bits=bits)
 
 
 def _textures(

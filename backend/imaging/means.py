@@ -13,12 +13,12 @@ KEPT = ("basecolor", "roughness", "metallic")
 
 
 def mean_values(maps: LazyImage) -> Tensor:
-    return _sample(maps).mean(1)
+    return sample(maps).mean(1)
 
 
 def with_means(maps: LazyImage, means: Tensor) -> LazyImage:
     """Stacked maps, with each channel of `KEPT` shifted until, clipped, it has its mean."""
-    values = _sample(maps)
+    values = sample(maps)
     shifts = torch.zeros(len(values))
     for kind in KEPT:
         part = STACK[kind]
@@ -36,7 +36,7 @@ def _shifts(values: Tensor, means: Tensor) -> Tensor:
     return torch.where(means <= 0, -1, torch.where(means >= 1, 1, shifts))
 
 
-def _sample(maps: LazyImage) -> Tensor:
+def sample(maps: LazyImage) -> Tensor:
     """(C, N) pixels. They are drawn at random, since a regular grid might follow a pattern."""
     share = SAMPLES / math.prod(maps.size)
     generator = torch.Generator().manual_seed(0)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from PIL import Image
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..core.progress import Meter
 from ..core.request import Request, Size, Tile
+from ..imaging.adjusting import recoloured
 from ..imaging.lazy import LazyImage
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.runner import Runner
@@ -34,6 +35,7 @@ class Plan(ABC):
         self.runner = runner
         self.seeds = request.seeds()
         self.name = request.text  # The folders are named after it.
+        self.color = request.color
         self.networks: list[LoadedNetwork] = []
         self.cost = 0.0  # Of one material, as a `Meter` counts.
         self.notes: list[str] = []  # What the user should know about the result.
@@ -48,6 +50,12 @@ class Plan(ABC):
     @abstractmethod
     def run(self, meter: Meter) -> Iterator[Result]:
         """A result for each seed."""
+
+    def in_colour(self, result: Result) -> Result:
+        """The last step, if a colour was asked for. The maps then no longer match their latent."""
+        if not self.color:
+            return result
+        return replace(result, maps=recoloured(result.maps, self.color), latent=None)
 
     def recipe(self, seed: int) -> dict[str, Any]:
         """For `material.json`, once the networks have run and their precisions are known."""

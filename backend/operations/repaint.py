@@ -13,6 +13,7 @@ from ..core.progress import Meter
 from ..core.request import HEIGHT_MASKS, MASK_AMOUNT, Request
 from ..diffusion.sampling import Start
 from ..files.masks import read_mask
+from ..imaging.adjusting import recoloured
 from ..imaging.maps import STACK, pick
 from ..imaging.masks import composite, feathered, mask_from_height, stretched
 from ..runtime.runner import Runner
@@ -42,10 +43,14 @@ class Repaint(Edit):
         start = Start(latent, self.strength, free.to(latent.device))
 
         def laid_over(result: Result) -> Result:
-            maps = self.source.maps.map(composite, result.maps, mask)
-            return replace(result, maps=maps)
+            new = recoloured(result.maps, self.color, mask) if self.color else result.maps
+            return replace(result, maps=self.source.maps.map(composite, new, mask))
 
         return map(laid_over, self.drawing.run(meter, start, mask))
+
+    def in_colour(self, result: Result) -> Result:
+        """`run` has coloured the repainted part, and the rest must not change."""
+        return result
 
     def _mask(self, request: Request) -> Image.Image:
         if request.mask not in HEIGHT_MASKS:
