@@ -7,9 +7,13 @@ import bpy
 
 from . import api, command, ui
 from .jobs import session
-from .scene import controls, upkeep
+from .scene import controls, exporting, upkeep
 
 __all__ = ["api", "register", "unregister"]
+
+# Blender's glTF exporter looks for these names in every add-on.
+glTF2_pre_export_callback = exporting.before_gltf
+glTF2_post_export_callback = exporting.finish
 
 _MODULES = (session, controls, upkeep, ui)
 _commands: list[object] = []

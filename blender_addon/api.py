@@ -139,13 +139,7 @@ def apply(
 ) -> bpy.types.Material:
     """Put a material's folder or any texture set on `objects`, by default the selection."""
     chosen = choose_targets(objects, tile_size, projection)
-    path = material_folder(absolute(folder))
-    if path is None:
-        made = list[Material]()
-        import_job(folder, made.append).run_here()
-        print(*made[0].notes, sep="\n", file=sys.stderr)
-        path = made[0].folder
-    return apply_to(Folder.read(path), chosen, tile_size, projection)
+    return apply_to(_folder_of(folder), chosen, tile_size, projection)
 
 
 def texture_scene(
@@ -194,7 +188,7 @@ def layer(
         raise BadInput(f"A layer cannot go on {quote(base)}.", "Give a generated material.")
     if mask is not None and (by != "paint" or not isinstance(mask, bpy.types.Image)):
         raise BadInput("A mask is an image to paint with.", 'Give a bpy image, and by="paint".')
-    shown = top if isinstance(top, bpy.types.Material) else Folder.read(absolute(top))
+    shown = top if isinstance(top, bpy.types.Material) else _folder_of(top)
     added = layering.add(base, shown, by, amount, **settings)
     if mask:
         painting.use_image(added, mask)
@@ -287,6 +281,17 @@ def _edit(edit: str, source: Source, prompt: str, options: dict[str, Any]) -> bp
             **options,
         }
     return generate(prompt, edit=edit, source=source, **options)
+
+
+def _folder_of(source: str | PathLike[str]) -> Folder:
+    """A texture set is imported first."""
+    path = material_folder(absolute(source))
+    if path is None:
+        made = list[Material]()
+        import_job(source, made.append).run_here()
+        print(*made[0].notes, sep="\n", file=sys.stderr)
+        path = made[0].folder
+    return Folder.read(path)
 
 
 def _announce(material: Material) -> None:

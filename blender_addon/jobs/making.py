@@ -13,7 +13,7 @@ from ..core.errors import BadInput
 from ..core.library import Folder
 from ..core.messages import Material
 from ..core.request import HEIGHT_MASKS, Request
-from ..scene import foreign, images, materials, origins, principled
+from ..scene import controls, foreign, images, layers, materials, origins, principled
 from ..scene.paths import absolute
 from ..scene.prompt_image import image_file
 from ..scene.unpacking import source_folder
@@ -24,6 +24,8 @@ Picture: TypeAlias = bpy.types.Image | str | Path | None
 Source: TypeAlias = bpy.types.Material | str | PathLike[str]
 Receiver = Callable[[Material], Steps | None]  # Runs on the main thread.
 FILES = ("image", "mask", "source")
+
+LAYERS_NOTE = "One tile cannot hold the layers. File > Export > glTF bakes them onto each object."
 
 
 def generation_job(options: dict[str, Any], receive: Receiver, **settings: Any) -> Job:
@@ -58,12 +60,21 @@ def import_job(texture_set: str | PathLike[str], receive: Receiver) -> Job:
 def export_job(source: Source, preset: str, format: str, out: str | Path) -> Job:
     errand = Errand()
     readable = _readable(errand, source, with_prompt=False)
-    message = {"command": "export", "preset": preset, "format": format, "out": absolute(out)}
+    message: dict[str, Any] = {
+        "command": "export",
+        "preset": preset,
+        "format": format,
+        "out": absolute(out),
+    }
+    left_out = []
+    if isinstance(source, bpy.types.Material):
+        message["adjustments"] = controls.adjustments(source)
+        left_out = [LAYERS_NOTE] if layers.of(source) else []
 
     def work(job: Job) -> None:
         answer = errand.ask(job, {**message, "source": errand.path_of(job, readable)})
         job.exported = answer.folder
-        job.outcome = " ".join([*answer.notes, f"Exported to {answer.folder}"])
+        job.outcome = " ".join([*answer.notes, *left_out, f"Exported to {answer.folder}"])
 
     return errand.job("Export", work)
 

@@ -110,6 +110,12 @@ def has_chosen_colour(node: Any) -> bool:
     return math.dist(read_input(node, "color")[:3], average[:3]) > 1e-5
 
 
+def is_recoloured(material: bpy.types.Material) -> bool:
+    values = settings(material)
+    shifts = [control for control in COLOUR_CONTROLS[1:] if control in values]
+    return "color" in values or any(values[shift] != PORTS[shift].default for shift in shifts)
+
+
 def reset_color(material: bpy.types.Material) -> None:
     if node := nodes.base(material):
         write(material, "color", surface.average_colour(node.node_tree))
@@ -128,7 +134,7 @@ def adjustments(material: bpy.types.Material) -> dict[str, Any]:
     if not is_intact(material):
         return {}
     values = settings(material)
-    kept = ("hue", "saturation", "value", "roughness", "normal_strength", "emission")
+    kept = ("hue", "saturation", "value", "roughness", "normal_strength", "occlusion", "emission")
     baked = {control: values[control] for control in kept if control in values}
     baked["tint"] = Color(values["tint"][:3]).from_scene_linear_to_rec709_linear()[:]
     if "color" in values:

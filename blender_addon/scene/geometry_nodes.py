@@ -49,6 +49,12 @@ def keep_normals(obj: bpy.types.Object) -> None:
         obj.modifiers.new(NORMALS, MODIFIER).node_group = normal_keeper()
 
 
+def realise_instances(obj: bpy.types.Object) -> bpy.types.Modifier:
+    modifier = obj.modifiers.new(f"{PREFIX} Instances", MODIFIER)
+    modifier.node_group, _ = _tree_around(modifier.name, "GeometryNodeRealizeInstances")
+    return modifier
+
+
 @shared
 def normal_keeper() -> bpy.types.NodeTree:
     tree, store = _tree_around(NORMALS, "GeometryNodeStoreNamedAttribute")

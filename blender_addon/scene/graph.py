@@ -101,13 +101,16 @@ class Graph:
         if name:
             node.name = name
             node.label = name
-        for key, value in (inputs or {}).items():
+        self.feed(node, inputs or {})
+        return node
+
+    def feed(self, node: Any, inputs: Mapping[Any, Socket]) -> None:
+        for key, value in inputs.items():
             target = node.inputs[key] if isinstance(key, int) else socket(node.inputs, key)
             if isinstance(value, bpy.types.NodeSocket):
                 self.pending.append((value, target))
             else:
                 target.default_value = value
-        return node
 
     def use(self, group: bpy.types.NodeTree, inputs: Mapping[str, Socket], name: str = "") -> Any:
         return self.add("Group", inputs, name, node_tree=group).outputs

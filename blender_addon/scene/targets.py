@@ -51,10 +51,10 @@ def selection(context: Any) -> list[bpy.types.Object]:
 
 
 def snapshot(objects: Iterable[bpy.types.Object], projection: Projection = "auto") -> list[Target]:
-    surfaces = list(dict.fromkeys(_surfaces(objects)))
-    measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(surfaces))
+    found = list(dict.fromkeys(surfaces(objects)))
+    measure = UvMeasure(bpy.context.evaluated_depsgraph_get(), len(found))
     targets = []
-    for obj in surfaces:
+    for obj in found:
         faces = None
         if obj.type == "MESH" and obj.mode == "EDIT":
             if not obj.data.total_face_sel:
@@ -181,13 +181,13 @@ class _Application:
         displacement.tidy(obj)
 
 
-def _surfaces(objects: Iterable[bpy.types.Object]) -> Iterator[bpy.types.Object]:
+def surfaces(objects: Iterable[bpy.types.Object]) -> Iterator[bpy.types.Object]:
     """A collection's instance stands for what is in the collection."""
     for obj in objects:
         if obj.type in SURFACES:
             yield obj
         elif obj.instance_type == "COLLECTION" and obj.instance_collection:
-            yield from _surfaces(obj.instance_collection.all_objects)
+            yield from surfaces(obj.instance_collection.all_objects)
 
 
 def _follows_uvs(size: UvSize | None, projection: Projection) -> bool:

@@ -2,7 +2,7 @@
 
 import bpy
 
-from . import nodes, painting, uv_size
+from . import exporting, nodes, painting, uv_size
 
 
 @bpy.app.handlers.persistent
@@ -25,11 +25,22 @@ def _refresh_uv_sizes(obj: bpy.types.Object, depsgraph: bpy.types.Depsgraph) -> 
             uv_size.store(obj, stem, uv_size.UvMeasure(depsgraph).size(obj, faces))
 
 
+def _before_data_is_saved_or_replaced() -> list[list[object]]:
+    return [bpy.app.handlers.save_pre, bpy.app.handlers.load_pre, bpy.app.handlers.undo_pre]
+
+
 def register() -> None:
     bpy.app.handlers.depsgraph_update_post.append(_measure_again)
     bpy.app.handlers.save_pre.append(painting.keep_paint)
+    for handlers in _before_data_is_saved_or_replaced():
+        handlers.append(exporting.finish)
 
 
 def unregister() -> None:
     bpy.app.handlers.depsgraph_update_post.remove(_measure_again)
     bpy.app.handlers.save_pre.remove(painting.keep_paint)
+    for handlers in _before_data_is_saved_or_replaced():
+        handlers.remove(exporting.finish)
+    if bpy.app.timers.is_registered(exporting.finish):
+        bpy.app.timers.unregister(exporting.finish)
+    exporting.finish()

@@ -93,6 +93,12 @@ def render_uvs(mesh: bpy.types.Mesh) -> Any:
     return next((layer for layer in mesh.uv_layers if layer.active_render), None)
 
 
+def read_uvs(layer: Any) -> np.ndarray:
+    uvs = np.empty((len(layer.uv), 2), np.float32)
+    layer.uv.foreach_get("vector", uvs.ravel())
+    return uvs
+
+
 def store(obj: bpy.types.Object, stem: str, size: UvSize | None) -> None:
     """None asks for box mapping."""
     obj[f"{stem}_u"] = size.u[:] if size else BOX
@@ -192,8 +198,7 @@ def _is_a_primitives(mesh: bpy.types.Mesh) -> bool:
     layer = render_uvs(mesh)
     if not layer or not len(layer.uv):
         return False
-    uvs = np.empty((len(layer.uv), 2), np.float32)
-    layer.uv.foreach_get("vector", uvs.ravel())
+    uvs = read_uvs(layer)
     left, bottom = uvs.min(0)
     right, top = uvs.max(0)
     bounds = np.array([left, bottom, right, top])

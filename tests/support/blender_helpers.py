@@ -8,6 +8,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import bpy
@@ -137,19 +138,40 @@ def render(width=2, side=32, location=(0, 0, 10), rotation=(0, 0, 0), engine="CY
 
 def probe(material, name, **camera):
     """What reaches one input of the Principled BSDF, at each pixel."""
+    with _shown_as_light(material, name):
+        return render(**camera) - 1
+
+
+def probe_all(name, **camera):
+    """The same for every material."""
+    with ExitStack() as stack:
+        for material in bpy.data.materials:
+            if material.node_tree:
+                stack.enter_context(_shown_as_light(material, name))
+        return render(**camera) - 1
+
+
+@contextmanager
+def _shown_as_light(material, name):
     tree = material.node_tree
+    inputs = shader(material).inputs
     output = next(node for node in tree.nodes if node.type == "OUTPUT_MATERIAL")
     lift = tree.nodes.new("ShaderNodeVectorMath")
-    lift.inputs[1].default_value = (1, 1, 1)  # Light cannot be negative, and a normal can.
+    lift.operation = "MULTIPLY_ADD"
+    if inputs[name].is_linked:
+        tree.links.new(inputs[name].links[0].from_socket, lift.inputs[0])
+    else:
+        lift.inputs[0].default_value = np.resize(inputs[name].default_value, 3)
+    strength = inputs["Emission Strength"].default_value if name == "Emission Color" else 1
+    lift.inputs[1].default_value = [strength] * 3
+    lift.inputs[2].default_value = (1, 1, 1)  # Light cannot be negative, and a normal can.
     emission = tree.nodes.new("ShaderNodeEmission")
-    tree.links.new(shader(material).inputs[name].links[0].from_socket, lift.inputs[0])
     tree.links.new(lift.outputs[0], emission.inputs[0])
     tree.links.new(emission.outputs[0], output.inputs["Surface"])
-    pixels = render(**camera) - 1
+    yield
     tree.nodes.remove(lift)
     tree.nodes.remove(emission)
     tree.links.new(shader(material).outputs[0], output.inputs["Surface"])
-    return pixels
 
 
 def coordinates(material, **camera):
