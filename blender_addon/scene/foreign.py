@@ -16,10 +16,6 @@ from .socket_baking import PLAIN, Vector, bake
 Entry = dict[str, Any] | list[float] | float
 
 
-def is_textured(material: bpy.types.Material | None) -> bool:
-    return material is not None and bool(principled.all_image_nodes(material))
-
-
 def size(material: bpy.types.Material) -> tuple[int, int]:
     """That of its largest image."""
     images = {node.image for node in principled.all_image_nodes(material)}
@@ -84,6 +80,9 @@ def maps_as_stored(material: bpy.types.Material, scratch: Path) -> dict[str, Ent
     """What leaves its images, for `principled.replace_images` to put back."""
     size(material)
     outputs = principled.map_outputs(material)
+    if not all(output.socket.id_data.is_editable for output in outputs.values()):
+        problem = f"The images of {material.name} are in a node group that is linked."
+        raise BadInput(problem, "Make the group local first.")
     maps = {kind: _entry(material, output, kind, scratch) for kind, output in outputs.items()}
     maps.setdefault("basecolor", _constant(principled.map_inputs(material)["basecolor"]))
     return maps

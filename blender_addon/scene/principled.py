@@ -38,6 +38,8 @@ class PlainMap:
 
 def source(place: Place) -> Place:
     """The output that feeds an input, or else the unlinked input whose value does."""
+    if not place.socket.is_linked:  # Far quicker than asking for its links.
+        return place
     links = [link for link in place.socket.links if link.is_valid and not link.is_muted]
     if not links:
         return place
@@ -109,6 +111,12 @@ def image_nodes(place: Place) -> list[bpy.types.Node]:
     """The Image Texture nodes that an input depends on."""
     nodes = (found.node for found in upstream(place))
     return [node for node in nodes if node.type == "TEX_IMAGE" and node.image]
+
+
+def has_images(material: bpy.types.Material) -> bool:
+    """It stops at the first, since the panel asks on every redraw."""
+    found = (each.node for place in map_inputs(material).values() for each in upstream(place))
+    return any(node.type == "TEX_IMAGE" and node.image for node in found)
 
 
 def all_image_nodes(material: bpy.types.Material) -> list[bpy.types.Node]:

@@ -8,7 +8,7 @@ from ..core.errors import Failure
 from ..core.messages import STARTER_NOTE, Material
 from ..jobs import session
 from ..jobs.lanes import Job, Lane
-from ..scene import foreign, materials
+from ..scene import materials, principled
 
 FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 
@@ -72,7 +72,16 @@ def generated_material(context: Any) -> bpy.types.Material | None:
 
 def textured_material(context: Any) -> bpy.types.Material | None:
     material = active_material(context)
-    return material if materials.is_generated(material) or foreign.is_textured(material) else None
+    is_textured = material and (materials.is_generated(material) or principled.has_images(material))
+    return material if is_textured else None
+
+
+def dip_in_white(context: Any, painting: Any) -> None:
+    """`painting` is the scene's settings for one paint mode, which hold the colour from 5.0."""
+    owner = painting if bpy.app.version >= (5, 0) else context.scene.tool_settings
+    owner.unified_paint_settings.use_unified_color = True
+    owner.unified_paint_settings.color = (1, 1, 1)
+    owner.unified_paint_settings.secondary_color = (0, 0, 0)
 
 
 def start(job: Job, lane: Lane | None = None) -> None:

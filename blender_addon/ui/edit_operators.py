@@ -8,7 +8,7 @@ from bpy.props import EnumProperty, StringProperty
 from ..core.errors import BadInput
 from ..jobs.making import export_job
 from ..scene import foreign, masks
-from .base import FORGOTTEN, OnTextured, active_material, start
+from .base import FORGOTTEN, OnTextured, active_material, dip_in_white, start
 from .operators import make
 from .settings import sampling_options
 
@@ -101,15 +101,10 @@ def _paint_in(context: Any, area: Any, mask: bpy.types.Image) -> None:
     space.image = mask
     space.ui_mode = "PAINT"
     space.show_repeat = True
-    tools = context.scene.tool_settings
-    painting = tools.image_paint
+    painting = context.scene.tool_settings.image_paint
     painting.tile_x = True  # A stroke that leaves one edge comes in at the other.
     painting.tile_y = True
-    owner = painting if hasattr(painting, "unified_paint_settings") else tools  # Moved in 5.0.
-    owner.unified_paint_settings.color = (1, 1, 1)
-    owner.unified_paint_settings.use_unified_color = True
-    if painting.brush and not painting.brush.library:  # Before 4.3 the brush's own colour counts.
-        painting.brush.color = (1, 1, 1)
+    dip_in_white(context, painting)
 
 
 class Export(OnTextured, bpy.types.Operator):

@@ -13,7 +13,15 @@ from ..jobs import session
 from ..jobs.lanes import Steps
 from ..jobs.making import generation_job, material_with
 from ..scene import layers, materials, painting
-from .base import FORGOTTEN, OnGenerated, active_material, note_arrival, push_undo, start
+from .base import (
+    FORGOTTEN,
+    OnGenerated,
+    active_material,
+    dip_in_white,
+    note_arrival,
+    push_undo,
+    start,
+)
 from .settings import LAYER_PLACES, request_options
 
 WET = {"value": 0.45, "roughness": 0.35, "softness": 0.25}
@@ -53,6 +61,7 @@ class AddLayer(OnGenerated, bpy.types.Operator):
         # What the base should avoid is often just what the layer is.
         own = {"text": settings.layer_prompt, "negative": "", "count": 1}
         start(generation_job(request_options(settings) | own, receive))
+        settings.layer_prompt = ""
 
 
 class AddLayerFromHistory(OnGenerated, bpy.types.Operator):
@@ -112,6 +121,9 @@ class PaintLayer(OnGenerated, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         painting.start(context.object, _layer(context, self.index))
+        tools = context.scene.tool_settings
+        is_on_image = context.object.mode == "TEXTURE_PAINT"
+        dip_in_white(context, tools.image_paint if is_on_image else tools.vertex_paint)
         session.current().say("")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty
 
+from ..core.errors import BadInput
 from ..core.messages import Material
 from ..jobs import session
 from ..jobs.making import enlarging_job
@@ -50,7 +51,11 @@ class EnlargeMenu(bpy.types.Menu):
     bl_label = "Enlarge"
 
     def draw(self, context: Any) -> None:
-        present = long_side(active_material(context))
+        try:
+            present = long_side(active_material(context))
+        except BadInput as error:
+            self.layout.label(text=str(error), icon="ERROR", translate=False)
+            return
         self.layout.label(text=f"Now {present} px")
         for size, name, _, side in SIZES:
             if side > present:

@@ -20,6 +20,7 @@ from .settings import LAYER_PLACES, MAPPINGS
 
 HISTORY_PAGE = 12
 ELSEWHERE = "Its nodes have changed, so adjust it in the Shader Editor."
+PAINTING = "Hold Ctrl to erase. Solid view shows only your strokes, on black."
 LINKED = "This material is linked from a library, so it cannot be changed."
 
 
@@ -229,20 +230,21 @@ class Layers(Section):
         settings = context.scene.stablematerials
         present = layers.of(context.object.active_material)
         for index, layer in enumerate(present):
-            _draw_layer(layout, layer, index)
+            _draw_layer(layout, context, layer, index)
         if len(present) >= layers.MAX_LAYERS:
             layout.label(text=f"A material takes {layers.MAX_LAYERS} layers at most.")
             return
         column = layout.column(align=True)
-        column.prop(settings, "layer_prompt", text="", placeholder="A new layer, such as moss")
+        column.label(text="New layer:")
+        column.prop(settings, "layer_prompt", text="", placeholder="Such as moss, or snow")
         column.prop(settings, "layer_by", text="")
         row = column.row(align=True)
         row.operator("stablematerials.add_layer")
         row.operator("stablematerials.add_wet_layer")
-        layout.label(text="adds one from the History", icon=widgets.LAYER)
+        layout.label(text="in the History adds one too", icon=widgets.LAYER)
 
 
-def _draw_layer(layout: Any, layer: layers.Layer, index: int) -> None:
+def _draw_layer(layout: Any, context: Any, layer: layers.Layer, index: int) -> None:
     box = layout.box()
     row = box.row()
     row.label(text=layer.name, translate=False)
@@ -250,14 +252,18 @@ def _draw_layer(layout: Any, layer: layers.Layer, index: int) -> None:
     column = box.column(align=True)
     place = next(label for by, label, _ in LAYER_PLACES if by == layer.by)
     column.operator_menu_enum("stablematerials.place_layer", "by", text=place).index = index
-    if layer.by == "paint":
+    if layer.by == "paint" and context.object.mode in ("TEXTURE_PAINT", "VERTEX_PAINT"):
+        column.operator("object.mode_set", text="Done Painting", depress=True).mode = "OBJECT"
+        widgets.paragraph(box, context, PAINTING)
+        column = box.column(align=True)
+    elif layer.by == "paint":
         column.operator("stablematerials.paint_layer", icon="BRUSH_DATA").index = index
     # The amount and the softness are the first two, and often all that is needed.
     sockets = layer.sockets() + layer.look_sockets()
     for label, socket in sockets[:2]:
         column.prop(socket, "default_value", text=label)
     header, body = layout.panel(f"stablematerials_layer_{index}", default_closed=True)
-    header.label(text="Its Edge and Look")
+    header.label(text=f"More on {layer.name}", translate=False)
     if body:
         column = body.column(align=True)
         for label, socket in sockets[2:]:

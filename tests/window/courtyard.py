@@ -2,7 +2,7 @@
 
 blender --enable-event-simulate --python tests/window/courtyard.py -- SCREENSHOTS
 
-Needs X11, scrot, a screen 1,100 pixels high, and an engine that is set up. The objects are made and
+Needs X11, scrot, a screen 1,250 pixels high, and an engine that is set up. The objects are made and
 selected by script. All else goes through the panel.
 """
 
@@ -30,6 +30,7 @@ from hands import (
     screenshot,
     session,
     show_sidebar,
+    sidebar,
     until,
     wait_for_jobs,
     window,
@@ -45,6 +46,7 @@ BLOCKS = [
     ("Bench Leg", "Concrete", (-2.6, 0, 0.19), (0.4, 0.15, 0.38)),
     ("Bench Leg", "Concrete", (-2.6, 1.2, 0.19), (0.4, 0.15, 0.38)),
 ]
+SECTIONS = ["Image Prompt", "Options", "Material", "Layers", "Vary and Repaint", "History"]
 PATH = [(0.8, 2.2), (0.8, 1.4), (0.5, 0.6), (0, -0.2), (0, -1), (0.5, -2), (0.7, -2.8)]
 
 
@@ -79,6 +81,28 @@ def select(name):
     window().view_layer.objects.active = bpy.data.objects[name]
     editor().tag_redraw()
     yield 0.5
+
+
+def fold_or_unfold(*sections):
+    """Those above each have to be folded. Returns the height of the last one's header."""
+    _, first = yield from find("use_image", across=0.17)
+    for section in sections:
+        y = first - 4 - HEADER * SECTIONS.index(section)
+        yield from click_at(sidebar().x + 150, y)
+        yield 0.5
+    return y
+
+
+def take_a_brush(area):
+    """Debian's Blender comes without any."""
+    if bpy.context.scene.tool_settings.image_paint.brush is None:
+        brush = bpy.data.brushes.new("Plain", mode="TEXTURE_PAINT")
+        brush.asset_mark()
+        with bpy.context.temp_override(window=window(), area=area):
+            bpy.ops.brush.asset_activate(
+                asset_library_type="LOCAL", relative_asset_identifier="Brush/Plain"
+            )
+    bpy.context.scene.tool_settings.unified_paint_settings.size = 28
 
 
 def textured():
@@ -126,30 +150,31 @@ def lawn_with_a_path():
     yield from click("stablematerials.generate")
     yield from wait_for_jobs()
     yield from screenshot("3-solid-view")
-    yield from click("stablematerials.export", below=HEADER + 8)  # Unfolds Layers.
-    yield from click("use_image", across=0.18, below=2 * HEADER)  # Folds Material.
-    yield from enter("layer_prompt", "gravel")
-    yield from choose((yield from click("layer_by")), "W")
-    yield from click("add_layer", across=0.25)
+    top = yield from fold_or_unfold("Material", "Layers")
+    yield from enter("layer_prompt", "gravel", top)
+    yield from choose((yield from click("layer_by", top=top)), "W")
+    yield from click("add_layer", 0.25, top)
     yield from wait_for_jobs()
-    yield from click("paint_layer")
+    yield from click("paint_layer", top=top)
     yield from until(lambda: active().mode == "TEXTURE_PAINT", 30)
+    yield 2
+    take_a_brush(editor())
     yield from stroke([on_screen(x, y) for x, y in PATH])
     yield from screenshot("4-painting-a-path")
-    with bpy.context.temp_override(window=window(), area=editor()):
-        bpy.ops.object.mode_set(mode="OBJECT")
+    yield from click("object.mode_set", top=top)
     (layer,) = addon.api.layers(active().active_material)
     assert max(layer.node.inputs["Paint"].links[0].from_node.image.pixels[:][::4]) > 0.9
+    return top
 
 
-def mossy_wall_with_a_damp_foot():
+def mossy_wall_with_a_damp_foot(top):
     yield from select("Back Wall")
-    yield from enter("layer_prompt", "green moss")
-    yield from choose((yield from click("layer_by")), "I")
-    yield from click("add_layer", across=0.25)
+    yield from enter("layer_prompt", "green moss", top)
+    yield from choose((yield from click("layer_by", top=top)), "I")
+    yield from click("add_layer", 0.25, top)
     yield from wait_for_jobs()
-    yield from choose((yield from click("layer_by")), "A")
-    yield from click("add_wet_layer")
+    yield from choose((yield from click("layer_by", top=top)), "A")
+    yield from click("add_wet_layer", top=top)
     places = [layer.by for layer in addon.api.layers(active().active_material)]
     assert places == ["low", "height"], places
     yield from screenshot("5-layers")
@@ -157,14 +182,13 @@ def mossy_wall_with_a_damp_foot():
 
 def history_and_mask():
     yield from select("Step")
-    x, y = yield from find("add_wet_layer")
-    yield from click_at(x, y - 2 * HEADER - 2 * HEADER, ctrl=True)  # Only the History.
-    yield from enter("stablematerials.search", "gra")
-    yield from click("stablematerials.favourite", across=0.15)
+    top = yield from fold_or_unfold("Layers", "History")
+    yield from enter("stablematerials.search", "gra", top)
+    yield from click("stablematerials.favourite(", 0.15, top)
     assert sum(entry.is_favourite for entry in session.history.entries) == 1
     yield from screenshot("6-history")
-    yield from click("stablematerials.search", below=-2 * HEADER)
-    yield from click("new_mask")
+    top = yield from fold_or_unfold("History", "Vary and Repaint")
+    yield from click("new_mask", top=top)
     (area,) = [area for area in window().screen.areas if area.type == "IMAGE_EDITOR"]
     yield 2
     middle = area.y + area.height // 2
@@ -174,6 +198,9 @@ def history_and_mask():
     with bpy.context.temp_override(window=window(), area=area):
         bpy.ops.screen.area_close()
     yield 1
+    yield from fold_or_unfold("Vary and Repaint", "Options")
+    yield from screenshot("8-options")
+    yield from fold_or_unfold("Options", "Material")
 
 
 def story():
@@ -182,14 +209,14 @@ def story():
     bpy.context.scene.stablematerials.use_seed = True
     yield from show_sidebar()
     yield from whole_scene()
-    yield from lawn_with_a_path()
-    yield from mossy_wall_with_a_damp_foot()
+    top = yield from lawn_with_a_path()
+    yield from mossy_wall_with_a_damp_foot(top)
     bpy.ops.wm.save_as_mainfile(filepath=str(Path(OUT, "courtyard.blend")))
     yield from history_and_mask()
     yield from select("Ground")
     yield from click("shading.type")
     yield 60  # EEVEE compiles its shaders, perhaps on the CPU.
-    yield from screenshot("8-courtyard")
+    yield from screenshot("9-courtyard")
 
 
 play(story())

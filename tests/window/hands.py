@@ -58,37 +58,31 @@ def under_the_pointer():
     return ""
 
 
-def find(what, across=0.6, skip=0):
-    """Move down the sidebar to a button whose command or path holds `what`, past `skip` such."""
+def find(what, across=0.6, top=None):
+    """Move down the sidebar to the first button whose command or path holds `what`."""
     region = sidebar()
     x = region.x + int(region.width * across)
-    was_on_one = False
-    for y in range(region.y + region.height - 30, region.y, -10):
+    for y in range(top or region.y + region.height - 30, region.y, -15):
         window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
         yield 0.01
-        if what in under_the_pointer() and not was_on_one:
+        if what in under_the_pointer():
             yield 0.3  # The answer may still have been about the previous position.
-        is_on_one = what in under_the_pointer()
-        if is_on_one and not was_on_one:
-            if not skip:
-                return x, y
-            skip -= 1
-        was_on_one = is_on_one
+        if what in under_the_pointer():
+            return x, y
     raise AssertionError(f"no button for {what}")
 
 
-def click_at(x, y, **keys):
+def click_at(x, y):
     window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
     yield 0.2
-    yield from press("LEFTMOUSE", x=x, y=y, **keys)
+    yield from press("LEFTMOUSE", x=x, y=y)
     yield 0.4
 
 
-def click(what, across=0.6, skip=0, below=0):
-    """`below` is in pixels, for a section's header, which has no command to find it by."""
-    x, y = yield from find(what, across, skip)
-    yield from click_at(x, y - below)
-    return x, y - below
+def click(what, across=0.6, top=None):
+    x, y = yield from find(what, across, top)
+    yield from click_at(x, y)
+    return x, y
 
 
 def write(text, **position):
@@ -100,8 +94,8 @@ def write(text, **position):
     yield 0.3
 
 
-def enter(what, text, **where):
-    x, y = yield from click(what, **where)
+def enter(what, text, top=None):
+    x, y = yield from click(what, top=top)
     yield from write(text, x=x, y=y)
 
 
