@@ -15,6 +15,7 @@ from .loop.parts import write_config
 from .loop.run import Run
 from .stages import STAGES
 from .stages.multi_encoder import lacks_single_encoder
+from .stages.pixels import PixelStage
 from .storage import write_json, write_tensors
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,22 @@ CLASSES = {
 
 
 def export(run: Run) -> Path | None:
-    """None if there is nothing yet to sample with."""
+    """The model, or else the networks on pixels. None if there is nothing yet to use."""
+    networks = _export_pixel_networks(run)
+    return _export_model(run) or networks
+
+
+def _export_pixel_networks(run: Run) -> Path | None:
+    """Laid out as those that are included."""
+    folder = run.folder / layout.PIXEL_NETWORKS.name
+    for name, stage in STAGES.items():
+        if issubclass(stage, PixelStage) and run.is_finished(name) and not (folder / name).exists():
+            with replacing(folder / name) as draft:
+                shutil.copytree(run.result(name) / name, draft)
+    return folder if folder.exists() else None
+
+
+def _export_model(run: Run) -> Path | None:
     folder = run.folder / "model"
     parts = current_parts(run)
     finished = [stage for stage in STAGES if run.is_finished(stage)]

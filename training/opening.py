@@ -84,6 +84,9 @@ def _new_run(folder: Path, inputs: Inputs, changes: Sequence[str]) -> Run:
         is_a_starter = start and Schedule.of(start) == STARTER_SCHEDULE
         inputs = replace(inputs, preset="starter" if is_a_starter else "paper")
     recipe = with_every_stage(PRESETS[inputs.preset]())
+    if start and recipe["data"].native:
+        remedy = f"To go on from an earlier network, use --set {inputs.preset}.start=FOLDER."
+        raise BadInput(f"The {inputs.preset} network belongs to no model.", remedy)
     if start and inputs.preset != CONTINUED:
         recipe = fine_tuning(recipe, start)
 

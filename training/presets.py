@@ -15,6 +15,7 @@ from .stages.appearance import AppearanceSettings
 from .stages.consistency import ConsistencySettings
 from .stages.diffusion import DiffusionSettings
 from .stages.multi_encoder import MultiEncoderSettings
+from .stages.pixels import PixelSettings
 from .stages.reconstruction import AutoencoderSettings
 from .stages.semi_supervised import SemiSupervisedSettings
 from .stages.towers import TowersSettings
@@ -182,6 +183,13 @@ def smoke() -> Recipe:
     adversary = {"adversarial_from": 5, "discriminator_width": 8}
     recipe["multi-encoder"] = replace(recipe["multi-encoder"], **adversary)
     return recipe
+
+
+def on_pixels(stage: str, settings: PixelSettings) -> Recipe:
+    """That stage alone, on the sets at their own size. The model's sections go unused."""
+    unused = {name: section for name, section in paper().items() if name in SECTIONS}
+    data = DataSettings(towers="", views=1, details=0, native=1024)
+    return unused | {"data": data, stage: settings}
 
 
 def fine_tuning(recipe: Recipe, start: Model) -> Recipe:

@@ -34,6 +34,7 @@ class DataSettings(Section):
     details: int  # Full-resolution crops kept per material, for the refiner.
     subjects: bool = False  # The UNets learn the starter's subjects, and not every material.
     seed: int = 0
+    native: int = 0  # Sets keep their own size, up to this. 0: all take the model's size.
 
     IGNORED = ("samples",)  # In runs of 0.2.0, how many the starter composed.
 

@@ -19,7 +19,7 @@ from stablematerials.runtime.environment import use_huge_pages
 
 from .data import reading
 from .data.augment import seed
-from .data.sets import texture_entries
+from .data.sets import Sizing, texture_entries
 from .loop.run import Run
 from .loop.stepping import Loop
 from .stages import STAGES, builds_on
@@ -84,7 +84,9 @@ class Trainer:
             side = run.vae_config.sample_size
             if run.data.subjects:
                 run.subjects.fill(subject_entries(run.inputs.materials), "subjects")
-            reading.fill(run.materials, run.inputs.materials, side, run.data.details)
+            native = run.data.native
+            sizing = Sizing(native or side, run.data.details, enlarges=not native)
+            reading.fill(run.materials, run.inputs.materials, sizing)
             if run.inputs.textures:
                 folders = map(Path, run.inputs.textures)
                 entries = (entry for each in folders for entry in texture_entries(each, side))

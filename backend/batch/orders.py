@@ -13,7 +13,7 @@ from ..core import home
 from ..core.errors import BadInput
 from ..core.library import RECORD, Recipe, is_picture, pictures_in
 from ..core.request import HEIGHT_MASKS, Request, Sampler
-from ..runtime.layout import PIXEL_NETWORKS, REFINERS, STARTER, UNETS, model_folder
+from ..runtime.layout import PIXEL_NETWORKS, REFINERS, UNETS, model_folder
 
 if TYPE_CHECKING:
     from ..runtime.model import Model

@@ -16,7 +16,7 @@ from pyarrow.parquet import ParquetFile
 from stablematerials.core.errors import BadInput, Failure
 from stablematerials.files.sources import read_source
 
-from .sets import key, material_sample
+from .sets import Sizing, key, material_sample
 from .store import Entry, Sample
 
 REPOSITORY = "gvecchio/MatSynth"
@@ -45,19 +45,19 @@ def caption(row: Mapping[str, Any]) -> str:
     return metadata.get("description") or ", ".join(metadata.get("tags") or ()) or category
 
 
-def read_row(row: Mapping[str, Any], side: int, details: int) -> Sample:
+def read_row(row: Mapping[str, Any], sizing: Sizing) -> Sample:
     with TemporaryDirectory() as temporary:  # So that one reader decides what a missing map means.
         for kind in MAPS:
             if content := (row[kind] or {}).get("bytes"):
                 Path(temporary, f"{kind}.png").write_bytes(content)
         try:
             source = read_source(temporary, opengl=True)
-            return material_sample(row["name"], caption(row), source, side, details)
+            return material_sample(row["name"], caption(row), source, sizing)
         except BadInput as error:
             raise BadInput(error.problem.replace(temporary, row["name"]), error.remedy) from error
 
 
-def shard_entries(file: Path, name: str, side: int, details: int) -> Iterator[Entry]:
+def shard_entries(file: Path, name: str, sizing: Sizing) -> Iterator[Entry]:
     def refuse(error: Exception) -> Sample:
         problem = f"The rest of {name} is damaged, or is not in MatSynth's schema ({error})."
         raise BadInput(problem, "Fetch it again.")
@@ -66,7 +66,7 @@ def shard_entries(file: Path, name: str, side: int, details: int) -> Iterator[En
         with ParquetFile(file) as shard:
             for number, batch in enumerate(shard.iter_batches(1, columns=COLUMNS)):
                 row = {column: batch[column][0].as_py() for column in COLUMNS}
-                yield key((name, number)), partial(read_row, row, side, details)
+                yield key((name, number)), partial(read_row, row, sizing)
     except (ArrowException, OSError, KeyError) as error:
         yield key(name), partial(refuse, error)
 
@@ -89,10 +89,10 @@ def hub_shards(split: str) -> list[str]:
     return sorted(fnmatch.filter(files, f"data/{split}-*.parquet"))
 
 
-def hub_entries(shard: str, side: int, details: int, scratch: Path) -> Iterator[Entry]:
+def hub_entries(shard: str, sizing: Sizing, scratch: Path) -> Iterator[Entry]:
     """Only this shard is on disk, and only while it is read."""
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as temporary:
         with _hub():
             file = hf_hub_download(REPOSITORY, shard, repo_type="dataset", local_dir=temporary)
-        yield from shard_entries(Path(file), shard, side, details)
+        yield from shard_entries(Path(file), shard, sizing)

@@ -11,7 +11,7 @@ from stablematerials.core.errors import BadInput
 
 from ..storage import write_json
 from . import matsynth
-from .sets import key, material_entries
+from .sets import Sizing, key, material_entries
 from .store import Entry, Sample, Store
 
 HUB_SPLITS = {"matsynth": "train", "matsynth:test": "test"}
@@ -26,28 +26,28 @@ def located(source: str) -> str:
     return str(path)
 
 
-def fill(store: Store, sources: Sequence[str], side: int, details: int) -> None:
-    found = (entry for source in sources for entry in entries(source, side, details, store.folder))
+def fill(store: Store, sources: Sequence[str], sizing: Sizing) -> None:
+    found = (entry for source in sources for entry in entries(source, sizing, store.folder))
     store.fill(found, "materials")
 
 
-def entries(source: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
+def entries(source: str, sizing: Sizing, folder: Path) -> Iterator[Entry]:
     """`folder` is that of the store being filled."""
     if source in HUB_SPLITS:
         for shard in matsynth.hub_shards(HUB_SPLITS[source]):
-            yield from _once(shard, side, details, folder)
+            yield from _once(shard, sizing, folder)
     elif (path := Path(source)).is_file():
-        yield from matsynth.shard_entries(path, source, side, details)
+        yield from matsynth.shard_entries(path, source, sizing)
     else:
         shards = sorted(path.rglob("*.parquet"))
         if any(file.name.startswith("train-") for file in shards):  # The test split stays held out.
             shards = [file for file in shards if not file.name.startswith("test-")]
         for file in shards:
-            yield from matsynth.shard_entries(file, str(file), side, details)
-        yield from material_entries(path, side, details)
+            yield from matsynth.shard_entries(file, str(file), sizing)
+        yield from material_entries(path, sizing)
 
 
-def _once(shard: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
+def _once(shard: str, sizing: Sizing, folder: Path) -> Iterator[Entry]:
     """A shard that was read to its end is not downloaded again.
 
     Of its entries, those not stored were damaged.
@@ -64,7 +64,7 @@ def _once(shard: str, side: int, details: int, folder: Path) -> Iterator[Entry]:
         return
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
     keys = []
-    for entry in matsynth.hub_entries(shard, side, details, scratch):
+    for entry in matsynth.hub_entries(shard, sizing, scratch):
         keys.append(entry[0])
         yield entry
     write_json(record, {"keys": keys})

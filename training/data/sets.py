@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +29,13 @@ CAPTION = "caption.txt"
 FILLERS = ("textures", "maps", "basecolor", "color", "albedo", "diff")
 
 
+@dataclass(frozen=True)
+class Sizing:
+    side: int  # The short side of a stored tile.
+    details: int = 0  # How many crops are kept at full resolution.
+    enlarges: bool = True  # Or else a smaller set keeps its own size.
+
+
 def key(name: object) -> str:
     return hashlib.sha256(str(name).encode(errors="surrogateescape")).hexdigest()[:20]
 
@@ -40,10 +48,12 @@ def reduced(image: LazyImage, side: int) -> torch.Tensor:
     return image.resized((width, height)).whole()[0]
 
 
-def material_sample(name: str, caption: str, source: Source, side: int, details: int) -> Sample:
+def material_sample(name: str, caption: str, source: Source, sizing: Sizing) -> Sample:
     """With close-ups along its diagonal, if it has at least twice the model's own size."""
     channels = source.maps.map(to_channels)
     width, height = source.maps.size
+    side = sizing.side if sizing.enlarges else max(64, min(sizing.side, width, height))
+    details = sizing.details
     tensors = {"tile": to_bytes(reduced(channels, side))}
     if details and min(width, height) >= 2 * side:
         crops = []
@@ -114,7 +124,7 @@ def listed_captions(folder: Path) -> dict[str, str]:
     return {}
 
 
-def read_set(folder: Path, side: int, details: int) -> Sample:
+def read_set(folder: Path, sizing: Sizing) -> Sample:
     source = read_source(folder)
     if not source.bits.keys() & {"normal", "height"}:
         problem = f"No normal or height map was found in {folder}."
@@ -128,15 +138,15 @@ def read_set(folder: Path, side: int, details: int) -> Sample:
         or (source.folder and source.folder.recipe.request.text)
         or words_in(named.name)
     )
-    return material_sample(named.name, caption, source, side, details)
+    return material_sample(named.name, caption, source, sizing)
 
 
-def material_entries(root: Path, side: int, details: int) -> Iterator[Entry]:
+def material_entries(root: Path, sizing: Sizing) -> Iterator[Entry]:
     folders = pictures_by_folder(root)
     parents = {parent for folder in folders for parent in folder.parents}
     for folder in folders:
         if folder not in parents or own_maps(folder):  # A parent's pictures may be overviews.
-            yield key(folder), partial(read_set, folder, side, details)
+            yield key(folder), partial(read_set, folder, sizing)
 
 
 def texture_entries(root: Path, side: int) -> Iterator[Entry]:

@@ -27,6 +27,7 @@ from tqdm import tqdm
 
 from ..data import reading
 from ..data.augment import from_bytes, with_ninth
+from ..data.sets import Sizing
 from ..data.store import Store
 from ..losses import Perceptual
 from ..rendering import lit
@@ -204,7 +205,7 @@ def evaluate(
     if materials:
         with TemporaryDirectory(prefix=".partial-", dir=out.parent) as temporary:
             store = Store(Path(temporary))
-            reading.fill(store, materials, pipeline.runner.vae_config.sample_size, details=0)
+            reading.fill(store, materials, Sizing(pipeline.runner.vae_config.sample_size))
             evaluation.compare(store)
     else:
         evaluation.left_out["RMSE, LPIPS and realism"] = "No --materials were given."

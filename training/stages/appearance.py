@@ -116,7 +116,9 @@ class Appearance(Diffusion):
             "means": (strays + CROP_MEAN_SLACK**2).sqrt().mean(),
             "repeats": (repeats / (self._stacked(targets, "variance") + 0.05)).log1p().mean(),
         }
-        if step % 2 and settings.decoder:  # These two only hold things in place, so they take turns.
+        if (
+            step % 2 and settings.decoder
+        ):  # These two only hold things in place, so they take turns.
             losses["reconstruction"] = self._reconstruction()
         else:
             losses["denoising"] = self._denoising(step // 2)

@@ -17,7 +17,7 @@ from stablematerials.imaging.maps import HEIGHT, NORMAL_XY, lean_and_rise, to_ch
 from stablematerials.imaging.tiling import slope
 from stablematerials.training.data import reading
 from stablematerials.training.data.augment import cropped, from_bytes, material_batch, turned
-from stablematerials.training.data.sets import texture_entries
+from stablematerials.training.data.sets import Sizing, texture_entries
 from stablematerials.training.data.store import Store
 from stablematerials.training.data.textures import PROMPTS, load_sdxl
 from training_helpers import matsynth_row, write_set, write_shard
@@ -26,7 +26,7 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProject
 
 def prepared(source, folder, details=0):
     store = Store(folder / "store")
-    store.fill(reading.entries(str(source), 64, details, store.folder), "materials")
+    store.fill(reading.entries(str(source), Sizing(64, details), store.folder), "materials")
     return store, json.loads((store.folder / "index.json").read_bytes())["skipped"]
 
 

@@ -1,0 +1,105 @@
+"""Random squares of texture sets, drawn on the device with no wait for the host."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from stablematerials.core.errors import BadInput
+from stablematerials.imaging.maps import BASECOLOR, NORMAL_XY
+from torch import Tensor
+
+from .augment import from_bytes, to_bytes
+
+
+class Batch(NamedTuple):
+    channels: Tensor  # (B, 8, side, side), in [-1, 1].
+    number: Tensor  # (B,): of which set.
+    reduction: Tensor  # (B,): how many of the set's pixels one of these spans.
+
+
+class Crops:
+    """Holds each set at each reduction, so that a crop is a plain copy and as sharp as its source.
+
+    Crops lie inside their set, which need not tile. Every set is drawn equally often, and so is
+    each of its reductions that holds a crop.
+    """
+
+    def __init__(
+        self, sets: Iterable[Tensor], side: int, reductions: Sequence[float], device: torch.device
+    ) -> None:
+        """`sets` are (8, H, W) bytes."""
+        pictures: list[Tensor] = []
+        rows = []
+        start = 0
+        for number, stored in enumerate(sets):
+            fitting = [each for each in reductions if min(stored.shape[1:]) / each >= side]
+            for reduction in fitting:
+                picture = _reduced(stored.to(device), reduction)
+                _, height, width = picture.shape
+                rows.append((start, height, width, number, reduction, 1 / len(fitting)))
+                pictures.append(picture.flatten(1).T)
+                start += height * width
+        if not rows:
+            problem = f"No set is large enough for crops of {side} px."
+            raise BadInput(problem, "Use larger sets, or --set a smaller side.")
+        self.side = side
+        self.pixels = torch.cat(pictures).contiguous()
+        columns = [torch.tensor(column, device=device) for column in zip(*rows, strict=True)]
+        self.starts, self.heights, self.widths, self.numbers, self.reductions, shares = columns
+        self.thresholds = (shares.cumsum(0) / shares.sum())[:-1]
+
+    def draw(self, count: int) -> Batch:
+        """Each is mirrored and turned at random, and its normals with it."""
+        device = self.pixels.device
+        which, down, across, *coins = torch.rand(6, count, 1, 1, device=device)
+        flips_rows, flips_columns, transposes = (coin < 0.5 for coin in coins)
+        picture = torch.bucketize(which, self.thresholds)
+        width = self.widths[picture]
+        top = (down * (self.heights[picture] - self.side + 1)).long()
+        left = (across * (width - self.side + 1)).long()
+
+        steps = torch.arange(self.side, device=device)
+        rows = torch.where(transposes, steps, steps[:, None])
+        columns = torch.where(transposes, steps[:, None], steps)
+        rows = top + torch.where(flips_rows, self.side - 1 - rows, rows)
+        columns = left + torch.where(flips_columns, self.side - 1 - columns, columns)
+        channels = from_bytes(self.pixels[self.starts[picture] + rows * width + columns])
+
+        x, y = channels[..., NORMAL_XY].unbind(3)
+        x = torch.where(flips_columns, -x, x)
+        y = torch.where(flips_rows, -y, y)
+        # Y points up, and rows run down.
+        lean = torch.where(transposes, -y, x), torch.where(transposes, -x, y)
+        channels[..., NORMAL_XY] = torch.stack(lean, 3)
+        picture = picture.flatten()
+        return Batch(channels.permute(0, 3, 1, 2), self.numbers[picture], self.reductions[picture])
+
+
+def _reduced(stored: Tensor, reduction: float) -> Tensor:
+    if reduction == 1:
+        return stored
+    size = [round(length / reduction) for length in stored.shape[1:]]
+    channels = F.interpolate(from_bytes(stored)[None], size, mode="bicubic", antialias=True)
+    return to_bytes(channels[0])
+
+
+def uniform(like: Tensor, low: float = 0, high: float = 1) -> Tensor:
+    """A random (B, 1, 1, 1) value for each sample."""
+    return low + (high - low) * torch.rand(len(like), 1, 1, 1, device=like.device)
+
+
+def sometimes(share: float, changed: Tensor, plain: Tensor) -> Tensor:
+    """That share of the samples are `changed`."""
+    return torch.where(uniform(plain) < share, changed, plain)
+
+
+def with_varied_colour(channels: Tensor) -> Tensor:
+    """Another contrast, brightness and tint, and now and then another hue."""
+    colour = channels[:, BASECOLOR]
+    colour = sometimes(0.1, colour.roll(1, 1), colour)
+    colour = sometimes(0.1, colour.flip(1), colour)
+    mean = colour.mean((2, 3), keepdim=True)
+    new_mean = (mean + 1) * uniform(mean, 0.7, 1.3) - 1 + 0.05 * torch.randn_like(mean)
+    colour = (colour - mean) * uniform(mean, 0.6, 1.4) + new_mean.clamp(-0.9, 0.85)
+    return torch.cat([colour.clamp(-1, 1), channels[:, BASECOLOR.stop :]], 1)
