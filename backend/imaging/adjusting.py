@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.adjustments import Adjustments
+from ..core.colours import from_hex
 from .colour import linear_to_srgb, srgb_to_linear
 from .lazy import LazyImage
 from .maps import STACK, normalised, pick
@@ -27,7 +28,7 @@ def recoloured(maps: LazyImage, color: str, where: LazyImage | None = None) -> L
     must be to fit between black and white.
     """
     pixels = _pixels(maps.map(pick(COLOUR)), where).cpu()
-    target = torch.tensor(list(bytes.fromhex(color[1:]))) / 255
+    target = torch.tensor(from_hex(color))
     average = pixels.mean(1)
     darkest, lightest = pixels.quantile(torch.tensor([OUTLIERS, 1 - OUTLIERS]), dim=1)
     turn = _hue_turn(average, target)

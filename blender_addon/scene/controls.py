@@ -11,6 +11,7 @@ import bpy
 from bpy.props import BoolProperty, FloatProperty, FloatVectorProperty
 from mathutils import Color
 
+from ..core.colours import to_hex
 from ..core.errors import BadInput
 from ..core.library import MAPS
 from . import legacy, nodes, surface
@@ -138,8 +139,7 @@ def adjustments(material: bpy.types.Material) -> dict[str, Any]:
     baked = {control: values[control] for control in kept if control in values}
     baked["tint"] = Color(values["tint"][:3]).from_scene_linear_to_rec709_linear()[:]
     if "color" in values:
-        srgb = Color(values["color"][:3]).from_scene_linear_to_srgb()
-        baked["color"] = "#" + bytes(round(255 * min(max(part, 0), 1)) for part in srgb).hex()
+        baked["color"] = to_hex(Color(values["color"][:3]).from_scene_linear_to_srgb())
     if values["override_metal"]:
         baked["metal"] = values["metal"]
     return baked

@@ -104,6 +104,9 @@ def obtain(
             material[FIRST_TILE_SIZE] = model.get(FIRST_TILE_SIZE, 1.0)
             for control, value in controls.settings(model).items():
                 controls.write(material, control, value)
+    if model and _asks_for_another_colour(folder, model):
+        controls.reset_color(material)
+        controls.write(material, "tint", surface.WHITE)
     if not _was_asked_for(material, tile_size):
         _start_at(material, tile_size or 1.0)
     if projection == "uv":
@@ -234,6 +237,12 @@ def _adjusted_state(material: bpy.types.Material) -> list[object]:
         state += [layer.name, layer.by, controls.node_settings(layer.top)]
         state += [each.default_value for _, each in layer.sockets()]
     return state
+
+
+def _asks_for_another_colour(folder: Folder, model: bpy.types.Material) -> bool:
+    """A repaint's colour is only that of the new part."""
+    request = folder.recipe.request
+    return not request.mask and request.color not in (None, recipe(model).request.color)
 
 
 def _source_of(folder: Folder) -> bpy.types.Material | None:

@@ -24,7 +24,7 @@ from .base import (
     push_undo,
     start,
 )
-from .settings import SIZES, restore
+from .settings import SIZES, detail_options, restore
 
 
 class Enlarge(OnTextured, bpy.types.Operator):
@@ -41,7 +41,7 @@ class Enlarge(OnTextured, bpy.types.Operator):
 
         settings = context.scene.stablematerials
         options = {"size": self.size, "seed": settings.seed if settings.use_seed else None}
-        start(enlarging_job(active_material(context), options, done))
+        start(enlarging_job(active_material(context), options | detail_options(settings), done))
 
 
 class EnlargeMenu(bpy.types.Menu):

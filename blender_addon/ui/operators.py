@@ -17,7 +17,7 @@ from ..preferences import model_guidance
 from ..scene import materials, origins, targets
 from ..scene.paths import absolute, material_folder
 from .base import FORGOTTEN, Action, Arrived, note_arrival, push_undo, start
-from .settings import MAPPINGS, prompt_image, request_options, tile_size_for_new
+from .settings import MAPPINGS, prompt_image, prompt_options, request_options, tile_size_for_new
 
 NOTHING_SELECTED = "Select objects, or faces in Edit Mode, and click a thumbnail."
 KEPT = "The material is in the History."
@@ -102,7 +102,7 @@ class Generate(Action, bpy.types.Operator):
             make(context, options, 1.0, "auto")
             return
         settings = context.scene.stablematerials
-        options = request_options(settings)
+        options = prompt_options(settings) | request_options(settings)
         options["image"] = prompt_image(settings, context)
         options |= {name: value for name, value in arguments.items() if is_given(name)}
         make(context, options, tile_size_for_new(context), settings.projection)

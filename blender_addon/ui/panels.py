@@ -125,6 +125,7 @@ class Options(Section):
         settings = context.scene.stablematerials
         layout.prop(settings, "negative", text="", placeholder="What to avoid")
         layout.prop(settings, "count")
+        widgets.optional(layout, settings, "use_color").prop(settings, "color")
         widgets.optional(layout, settings, "use_seed").prop(settings, "seed")
         _draw_guidance(layout, settings)
         column = layout.column()
@@ -134,6 +135,9 @@ class Options(Section):
         column.prop(settings, "size")
         if settings.size == "custom":
             column.prop(settings, "custom_size")
+        if settings.size == "custom" or int(settings.size) > 512:
+            column.prop(settings, "detail_amount")
+        column.prop(settings, "detail")
         column.prop(settings, "steps")
         if settings.steps == "custom":
             column.prop(settings, "custom_steps")
@@ -176,6 +180,7 @@ class Adjust(Section):
         enlarging = column.row(align=True)
         enlarging.enabled = material.is_editable and is_engine_usable()
         enlarging.menu(EnlargeMenu.bl_idname, icon="FULLSCREEN_ENTER")
+        enlarging.prop(context.scene.stablematerials, "detail_amount")
         if is_ours:
             column.operator("stablematerials.displace", icon="MOD_DISPLACE")
             column.operator("stablematerials.reuse_recipe", icon="COPYDOWN")

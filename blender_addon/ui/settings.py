@@ -7,15 +7,18 @@ from bpy.props import (
     BoolProperty,
     EnumProperty,
     FloatProperty,
+    FloatVectorProperty,
     IntProperty,
     IntVectorProperty,
     PointerProperty,
     StringProperty,
 )
 
+from ..core.colours import from_hex, to_hex
 from ..core.errors import BadInput
 from ..core.request import (
     MAX_COUNT,
+    MAX_DETAIL_AMOUNT,
     MAX_GUIDANCE,
     MAX_SEED,
     MAX_STEPS,
@@ -35,6 +38,11 @@ STEPS = [("0", "Model's Own", "", 0), *((str(n), f"{n} Steps", "", n) for n in S
 SAMPLERS = [
     ("lcm", "Fast (LCM)", "A few steps"),
     ("ddim", "Slow (DDIM)", "About 50 steps. The published model needs another download for it"),
+]
+DETAILS = [
+    ("auto", "Automatic", "The model's own refiner if it has one, and otherwise the network"),
+    ("network", "Network", "Quick. It adds the grain of real scans"),
+    ("diffusion", "Diffusion", "Slow. The model draws the detail from the prompt"),
 ]
 TILINGS = [
     ("xy", "Both Ways", ""),
@@ -86,6 +94,15 @@ class Settings(bpy.types.PropertyGroup):
         "image": PointerProperty(name="Image", type=bpy.types.Image),
         "image_weight": _fraction("Image Weight", "The picture's share beside the prompt", 0.5),
         "negative": StringProperty(name="Avoid", description="What it should not look like"),
+        "use_color": BoolProperty(name="Exact Color", description="Choose the average colour"),
+        "color": FloatVectorProperty(
+            name="Color",
+            description="The average colour of new candidates",
+            subtype="COLOR_GAMMA",  # So that it is sRGB, whatever the scene's colour management.
+            default=(0.5, 0.5, 0.5),
+            min=0,
+            max=1,
+        ),
         "count": IntProperty(
             name="Candidates",
             description="How many materials to make and choose from",
@@ -111,6 +128,20 @@ class Settings(bpy.types.PropertyGroup):
             default="512",
         ),
         "custom_size": _sides("Pixels", "Width and height of the maps", SIZE_RANGE),
+        "detail": EnumProperty(
+            name="Detail",
+            description="What draws the new detail of a large size",
+            items=DETAILS,
+        ),
+        "detail_amount": FloatProperty(
+            name="Grain",
+            description="How much new detail a larger size gets. At 0 it is only smoother",
+            subtype="FACTOR",
+            default=1,
+            min=0,
+            max=MAX_DETAIL_AMOUNT,
+            precision=2,
+        ),
         "steps": EnumProperty(
             name="Steps",
             description="More steps take longer, and often give stronger relief",
@@ -174,9 +205,20 @@ def sampling_options(settings: Settings) -> dict[str, Any]:
     }
 
 
-def request_options(settings: Settings) -> dict[str, Any]:
+def detail_options(settings: Settings) -> dict[str, Any]:
+    return {"detail": settings.detail, "detail_amount": round(settings.detail_amount, 4)}
+
+
+def prompt_options(settings: Settings) -> dict[str, Any]:
+    """What describes one material, and so would not suit a layer or a whole scene."""
     return {
         "text": settings.prompt,
+        "color": to_hex(settings.color) if settings.use_color else None,
+    }
+
+
+def request_options(settings: Settings) -> dict[str, Any]:
+    return {
         "negative": settings.negative,
         "image_weight": round(settings.image_weight, 4),
         "count": settings.count,
@@ -184,18 +226,23 @@ def request_options(settings: Settings) -> dict[str, Any]:
         "size": settings.custom_size[:] if settings.size == "custom" else settings.size,
         "sample_size": settings.sample_size[:] if settings.use_sample_size else None,
         **sampling_options(settings),
+        **detail_options(settings),
     }
 
 
 def restore(settings: Settings, request: Request, picture: bpy.types.Image | None) -> None:
-    """The reverse of `request_options`, but for the number of candidates."""
+    """The reverse of `prompt_options` and `request_options`, but for the number of candidates."""
     settings.prompt = request.text
     settings.negative = request.negative
+    settings.use_color = request.color is not None
+    settings.color = from_hex(request.color) if request.color else settings.color
     settings.use_image = picture is not None
     settings.image = picture or settings.image
     settings.image_weight = request.image_weight
     settings.tile = request.tile or "xy"
     settings.sampler = request.sampler
+    settings.detail = request.detail
+    settings.detail_amount = request.detail_amount
     settings.use_seed = request.seed is not None
     settings.seed = request.seed or 0
     settings.use_guidance = request.guidance not in (None, model_guidance())

@@ -68,6 +68,18 @@ def test_another_candidate_has_its_own_colour_unless_one_was_chosen(api, tmp_pat
     near(shown_levels(api.apply(blue)), (0x8A, 0x6F, 0x4D), 1)
 
 
+def test_a_colour_that_is_asked_for_wins_over_earlier_adjustments(api):
+    add()
+    quick = {"sample_size": 64, "size": 32, "steps": 1, "seed": 1}
+    live = api.generate("oak", **quick).stablematerials
+    live.color = rgba("1040C0")
+    live.tint = (1, 0.5, 1, 1)
+    live.roughness = 0.5
+    brown = api.generate("oak #8A6F4D", **quick)
+    near(shown_levels(brown).mean((0, 1)), (0x8A, 0x6F, 0x4D), 2)
+    assert brown.stablematerials.roughness == 0.5
+
+
 def exported(folder, name):
     (file,) = folder.glob(f"*_{name}.png")
     return np.asarray(Image.open(file))[::-1] / 255

@@ -60,14 +60,46 @@ def test_reuse_recipe_makes_the_same_material_again(api, settings, tmp_path):
     picture = tmp_path / "picture.png"
     Image.new("RGB", (32, 32), (40, 90, 160)).save(picture)
     unusual = {"negative": "moss", "image_weight": 0.3, "guidance": 2.7, "steps": 3, "tile": "x"}
-    shape = {"size": (96, 48), "sample_size": (128, 64)}
-    original = api.generate("tiles", image=picture, **unusual, **shape)
+    shape = {"size": (192, 96), "sample_size": (128, 64), "detail": "network", "detail_amount": 0.4}
+    original = api.generate("tiles #8A6F4D", image=picture, **unusual, **shape)
     before = colours(plane)
     ops.reuse_recipe()
     plane.data.materials.clear()
     ops.generate()
     assert request_of(plane.active_material) == request_of(original)
     near(colours(plane), before, 0.004)
+
+
+def test_the_color_option_is_for_the_prompt_and_not_for_a_layer(settings):
+    plane = add()
+    settings.prompt = "oak"
+    settings.use_color = True
+    settings.color = np.array([0x8A, 0x6F, 0x4D]) / 255
+    settings.tile_size = 2
+    ops.generate()
+    shown = srgb(probe(plane.active_material, "Base Color", side=64))
+    near(shown.mean((0, 1)) * 255, (0x8A, 0x6F, 0x4D), 2)
+    settings.layer_prompt = "#305020 moss"
+    settings.layer_by = "slope"
+    ops.add_layer()
+    near(colours(plane).mean((0, 1)) * 255, (0x30, 0x50, 0x20), 8)
+
+
+def test_grain_sets_how_much_detail_enlarging_adds(api, settings, tmp_path):
+    rough = np.random.default_rng(0).random((64, 64, 1)) / 2 + 0.25
+    folder = make_folder(tmp_path / "rough", basecolor=rough, height=rough[..., 0])
+    settings.use_seed = True
+
+    def enlarged(enlarge):
+        material = api.apply(folder, [add()])
+        enlarge(material)
+        return np.array(images_of(material)["basecolor"].pixels[:])
+
+    smooth = enlarged(lambda material: api.enlarge(material, 256, detail_amount=0, seed=0))
+    added = []
+    for settings.detail_amount in (0, 0.5, 2):
+        added.append((enlarged(lambda _: ops.enlarge(size="256")) - smooth).std())
+    assert added[0] == 0 < added[1] < added[2]
 
 
 def test_guidance_starts_from_the_models_own(api, settings):
