@@ -60,6 +60,12 @@ class LoopSettings(Section):
     ema: float = 0.9999  # 0 keeps no average.
     checkpointing: bool = False  # Of gradients: less memory for a third more work.
     save_seconds: float = 1800.0
+    minutes: float = 0.0  # Ends the stage, cooldown and all, if its steps would take longer.
+    momentum: float = 0.95  # Muon's.
+    # On an NVIDIA card, for the stages that draw their batches there: a pass is one CUDA graph,
+    # and the networks are compiled first, which takes minutes.
+    graphed: bool = False
+    compiled: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,6 +73,12 @@ class LoopSettings(Section):
         require(divides, "whole micro_batches in batch")
         require(self.ema < 1, "an ema below 1")
         require(self.cooldown <= 1, "a cooldown of at most 1")
+        require(self.momentum < 1, "a momentum below 1")
+
+    def progress(self, steps: int, seconds: float) -> float:
+        """It reaches 1 when the stage is over."""
+        by_clock = seconds / (60 * self.minutes) if self.minutes else 0
+        return max(steps / self.steps, by_clock)
 
 
 @dataclass(frozen=True)

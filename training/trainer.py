@@ -121,7 +121,8 @@ class Trainer:
             if {"towers", "encoder"} & set(loop.stage.MAKES):
                 shutil.rmtree(self.run.latent_folder, ignore_errors=True)
             seed(self.run.data.seed, name, "result")
-            with replacing(self.run.result(name)) as draft:
+            uncompiled = torch.compiler.set_stance("force_eager")
+            with uncompiled, replacing(self.run.result(name)) as draft:
                 loop.stage.save(draft)
                 write_json(draft / "spent.json", asdict(spent))
         del loop

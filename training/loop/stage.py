@@ -25,10 +25,15 @@ class Stage(nn.Module):
     NEEDS: ClassVar[tuple[str, ...]] = ()
     MAKES: ClassVar[tuple[str, ...]]
     OUTDATES: ClassVar[tuple[str, ...]] = ()  # Parts of a model that no longer fit once it has run.
+    # Set if a pass can be recorded as a CUDA graph: it has fixed shapes, draws its random numbers
+    # on the device, never waits for the host, and depends on the step only modulo this.
+    CYCLE: ClassVar[int | None] = None
+    progress: Tensor  # From 0 to 1 over the stage, for terms that fade in or out.
 
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.settings = run.recipe[self.NAME]
+        self.register_buffer("progress", torch.zeros(()), persistent=False)
 
     @classmethod
     def obstacle(cls, run: Run) -> str | None:
@@ -47,6 +52,9 @@ class Stage(nn.Module):
     def forward(self, step: int) -> Losses:
         """Draw a batch with torch's random numbers, and give the weighted terms of the loss."""
         raise NotImplementedError
+
+    def worth_compiling(self) -> list[nn.Module]:
+        return []
 
     def preview(self) -> Tensor | None:
         """(B, 3, H, W) pictures for TensorBoard."""

@@ -46,7 +46,7 @@ class State:
     def advance(self) -> None:
         self.spent.steps += 1
         step = self.spent.steps
-        if step % AVERAGE_EVERY and step != self.settings.steps:
+        if step % AVERAGE_EVERY and self.settings.progress(step, self.spent.seconds) < 1:
             return
         decay = min(self.settings.ema, step / (step + 9))  # A young average must forget its start.
         steps_since = step % AVERAGE_EVERY or AVERAGE_EVERY

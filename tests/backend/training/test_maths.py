@@ -156,7 +156,7 @@ def test_noising_matches_diffusers(prediction):
 def test_muon_keeps_directions_and_evens_their_sizes(shape):
     matrix = torch.randn(shape) * torch.logspace(0, -1, shape[0])[:, None]
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    inner = left.T @ orthogonalised(matrix) @ right.T
+    inner = left.T @ orthogonalised(matrix[None])[0] @ right.T
     assert (
         0.6 < inner.diag().min() < inner.diag().max() < 1.25
         and (inner - inner.diag().diag()).abs().max() < 1e-2
