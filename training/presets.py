@@ -15,6 +15,7 @@ from .stages.appearance import AppearanceSettings
 from .stages.consistency import ConsistencySettings
 from .stages.diffusion import DiffusionSettings
 from .stages.multi_encoder import MultiEncoderSettings
+from .stages.photo import PhotoSettings
 from .stages.pixels import PixelSettings
 from .stages.reconstruction import AutoencoderSettings
 from .stages.semi_supervised import SemiSupervisedSettings
@@ -192,6 +193,13 @@ def on_pixels(stage: str, settings: PixelSettings) -> Recipe:
     return unused | {"data": data, stage: settings}
 
 
+def photo() -> Recipe:
+    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 80, "cooldown": 0.6, "ema": 0.99}
+    crops: dict[str, Any] = {"side": 448, "reductions": [1.0, 1.14, 1.5, 2.0, 2.28], "aside": 14}
+    settings = PhotoSettings(8000, 32, 32, rate=1.5e-3, save_seconds=60.0, **brief, **crops)
+    return on_pixels("photo", settings)
+
+
 def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
     """The towers and the data are no longer the preset's own."""
     data = recipe["data"]
@@ -210,5 +218,6 @@ PRESETS = {
     "paper": paper,
     "starter": starter,
     "starter-continued": starter_continued,
+    "photo": photo,
     "smoke": smoke,
 }

@@ -110,8 +110,12 @@ class Features(nn.Module):
 
 
 def vgg_file() -> str:
+    return pretrained_file(VGG)
+
+
+def pretrained_file(repository: str) -> str:
     try:
-        return hf_hub_download(VGG, "model.safetensors")
+        return hf_hub_download(repository, "model.safetensors")
     except (OSError, httpx2.HTTPError) as error:
-        problem = f"The pretrained {VGG} could not be fetched."
+        problem = f"The pretrained {repository} could not be fetched."
         raise Failure(problem, "Connect to the internet once, and try again.") from error

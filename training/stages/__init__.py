@@ -6,6 +6,7 @@ from .consistency import Consistency, RefinerConsistency
 from .diffusion import Diffusion
 from .encoders import SingleEncoder, TextureEncoder
 from .multi_encoder import MultiEncoder
+from .photo import Photo
 from .refiner import Refiner
 from .semi_supervised import SemiSupervised
 from .towers import Towers
@@ -21,6 +22,7 @@ IN_ORDER: tuple[type[Stage], ...] = (
     Consistency,
     RefinerConsistency,
     Appearance,
+    Photo,
 )
 STAGES = {stage.NAME: stage for stage in IN_ORDER}
 
