@@ -62,9 +62,9 @@ class Rise(nn.Module):
     def forward(self, below: Tensor, beside: Tensor, summary: Tensor) -> Tensor:
         gain, shift = self.steering(summary)[..., None, None].chunk(2, 1)
         x = torch.addcmul(shift, self.beside(beside), 1 + gain)
+        below = self.below(below)
         with torch.autocast(x.device.type, enabled=False):  # It would widen this to fp32.
-            weight = self.below.weight.to(below.dtype)
-            doubled = F.interpolate(F.conv2d(below, weight), scale_factor=2.0, mode="bilinear")
+            doubled = F.interpolate(below, scale_factor=2.0, mode="bilinear")
         return self.blocks(x.add_(doubled))
 
 

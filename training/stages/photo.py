@@ -37,6 +37,7 @@ class Photo(PixelStage):
     NAME = "photo"
     SETTINGS = PhotoSettings
     MAKES = ("photo",)
+    CYCLE = 1
     settings: PhotoSettings
     network: PhotoNetwork
 
