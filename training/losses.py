@@ -64,18 +64,51 @@ def fooling(judge: Callable[[Tensor], Tensor], fake: Tensor) -> Tensor:
     return -scores.detach().mean() - (gradient * (fake - fake.detach())).sum() / scores.numel()
 
 
+def pretrained_lpips(depth: int = 5) -> LPIPS:
+    """With only the first `depth` of VGG's five slices."""
+    vgg = load_file(vgg_file())
+    with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
+        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    trunk = network.net
+    for number in range(depth, 5):
+        delattr(trunk, f"slice{number + 1}")
+    numbered = {name: name.partition(".")[2] for name in trunk.state_dict()}
+    trunk.load_state_dict({name: vgg[f"features.{rest}"] for name, rest in numbered.items()})
+    return network.requires_grad_(False).eval()
+
+
+class ShallowPerceptual(nn.Module):
+    """LPIPS of each pair of pictures, up to relu4_3. The last slice sees little of fine detail."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = pretrained_lpips(depth=4)
+
+    def forward(self, made: Tensor, real: Tensor) -> Tensor:
+        made, real = (
+            self.network.scaling_layer(each).contiguous(memory_format=torch.channels_last)
+            for each in (made, real)
+        )
+        distances = []
+        for layers, weighing in zip(self.network.net.children(), self.network.lins, strict=False):
+            made = layers(made)
+            real = layers(real)
+            with torch.autocast(made.device.type, enabled=False):  # It would widen the features.
+                squares = (_unit(made) - _unit(real)).square().mean((2, 3), dtype=torch.float32)
+                distances.append(squares @ weighing.model[-1].weight.flatten())
+        return torch.stack(distances).sum(0)
+
+
+def _unit(features: Tensor) -> Tensor:
+    return features / (torch.linalg.vector_norm(features, dim=1, keepdim=True) + 1e-3)
+
+
 class Perceptual(nn.Module):
     """LPIPS (Zhang et al. 2018) with VGG, averaged over the five maps, each shown as a picture."""
 
     def __init__(self) -> None:
         super().__init__()
-        vgg = load_file(vgg_file())
-        with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
-            self.network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
-        self.network.requires_grad_(False).eval()
-        trunk = self.network.net
-        numbered = {name: name.partition(".")[2] for name in trunk.state_dict()}
-        trunk.load_state_dict({name: vgg[f"features.{rest}"] for name, rest in numbered.items()})
+        self.network = pretrained_lpips()
 
     def forward(self, made: Tensor, real: Tensor) -> Tensor:
         errors = []

@@ -13,6 +13,7 @@ from .settings import CropSettings, DataSettings, ExportSettings, Recipe
 from .stages import STAGES
 from .stages.appearance import AppearanceSettings
 from .stages.consistency import ConsistencySettings
+from .stages.detail import DetailSettings
 from .stages.diffusion import DiffusionSettings
 from .stages.multi_encoder import MultiEncoderSettings
 from .stages.photo import PhotoSettings
@@ -200,6 +201,11 @@ def photo() -> Recipe:
     return on_pixels("photo", settings)
 
 
+def detail() -> Recipe:
+    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 50, "cooldown": 0.6, "ema": 0.99}
+    return on_pixels("detail", DetailSettings(20_000, 32, 32, rate=2.5e-3, **brief))
+
+
 def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
     """The towers and the data are no longer the preset's own."""
     data = recipe["data"]
@@ -219,5 +225,6 @@ PRESETS = {
     "starter": starter,
     "starter-continued": starter_continued,
     "photo": photo,
+    "detail": detail,
     "smoke": smoke,
 }

@@ -20,7 +20,7 @@ def add_training_commands(commands: Any) -> dict[str, ArgumentParser]:
     )
     train.add_argument(
         "--preset",
-        choices=("paper", "starter", "starter-continued", "photo", "smoke"),
+        choices=("paper", "starter", "starter-continued", "photo", "detail", "smoke"),
         help="default: paper, or starter with --from a model of that kind",
     )
     train.add_argument("--materials", metavar="SOURCE", help=MATERIALS, **many)

@@ -3,6 +3,7 @@
 from ..loop.stage import Stage
 from .appearance import Appearance
 from .consistency import Consistency, RefinerConsistency
+from .detail import Detail
 from .diffusion import Diffusion
 from .encoders import SingleEncoder, TextureEncoder
 from .multi_encoder import MultiEncoder
@@ -23,6 +24,7 @@ IN_ORDER: tuple[type[Stage], ...] = (
     RefinerConsistency,
     Appearance,
     Photo,
+    Detail,
 )
 STAGES = {stage.NAME: stage for stage in IN_ORDER}
 
