@@ -203,7 +203,7 @@ def photo() -> Recipe:
 
 def detail() -> Recipe:
     brief: dict[str, Any] = {"optimiser": "muon", "warmup": 50, "cooldown": 0.6, "ema": 0.99}
-    return on_pixels("detail", DetailSettings(20_000, 32, 32, rate=2.5e-3, **brief))
+    return on_pixels("detail", DetailSettings(20_000, 48, 48, rate=2.5e-3, graphed=True, **brief))
 
 
 def fine_tuning(recipe: Recipe, start: Model) -> Recipe:

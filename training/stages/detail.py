@@ -84,6 +84,7 @@ class Detail(PixelStage):
     NAME = "detail"
     SETTINGS = DetailSettings
     MAKES = ("detail",)
+    CYCLE = 1
     settings: DetailSettings
 
     def __init__(self, run: Run) -> None:
@@ -262,8 +263,9 @@ def _windows(made: Tensor, real: Tensor, border: int) -> tuple[Tensor, Tensor]:
 
 
 def _middle(larger: Tensor, like: Tensor) -> Tensor:
-    margin = (larger.shape[2] - like.shape[2]) // 2
-    return larger[..., margin:-margin, margin:-margin]
+    side = like.shape[2]
+    margin = (larger.shape[2] - side) // 2
+    return larger.narrow(2, margin, side).narrow(3, margin, side)
 
 
 def _fine(squares: Tensor, factor: int) -> Tensor:
