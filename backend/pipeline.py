@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,10 @@ from .core.messages import Material
 from .core.names import slug
 from .core.progress import SAVE_COST, Meter, Progress
 from .core.request import Precision, Request
+from .files.background import overlapped
 from .files.materials import write_material
 from .files.writing import check_writable
+from .imaging.lazy import HOST
 from .operations import make_plan
 from .operations.plan import Plan, Result
 from .runtime.devices import choose_device, precisions
@@ -25,6 +27,9 @@ from .runtime.model import Model
 from .runtime.runner import Runner
 
 PathName = str | PathLike[str]
+# A fast card makes a material sooner than one core writes it. Each writer holds its maps whole.
+WRITERS = 6
+MAX_OVERLAPPED_PIXELS = 1024**2
 CPU_FALLBACK_NOTE = (
     "The GPU's memory was full, so this ran partly on the CPU. "
     "Close what else uses the GPU to speed it up."
@@ -100,31 +105,49 @@ class Pipeline:
         for network in plan.networks:
             meter.begin("Loading the model", 0)
             network.load()
+        yield from self._written(plan, parent, meter)
 
+    def _written(self, plan: Plan, parent: Path, meter: Meter) -> Iterator[Material]:
+        is_small = math.prod(plan.size) <= MAX_OVERLAPPED_PIXELS
+        overlaps = self.runner.device != HOST and len(plan.seeds) > 1 and is_small
         results = plan.run(meter)
-        for seed in plan.seeds:
-            yield self._write_next(plan, results, seed, parent, meter)
+        writes = (self._next(plan, results, seed, parent, meter, overlaps) for seed in plan.seeds)
+        return overlapped(writes, WRITERS) if overlaps else (write() for write in writes)
 
-    def _write_next(
-        self, plan: Plan, results: Iterator[Result], seed: int, parent: Path, meter: Meter
-    ) -> Material:
+    def _next(
+        self,
+        plan: Plan,
+        results: Iterator[Result],
+        seed: int,
+        parent: Path,
+        meter: Meter,
+        for_a_thread: bool,
+    ) -> Callable[[], Material]:
+        """Make the next material. What is returned writes it."""
         started = time.perf_counter()
         result = plan.in_colour(next(results))
-        name = f"{slug(plan.name)}_{seed}"
-        folder, maps = write_material(
-            parent,
-            name,
-            result.maps,
-            plan.recipe(seed),
-            meter,
-            extras=plan.extras,
-            bits=plan.bits,
-            pictures=plan.pictures,
-            latent=result.latent,
-        )
-        seconds = round(time.perf_counter() - started + result.seconds_owed, 3)
+        if for_a_thread:  # Only this thread may use the GPU, or report progress.
+            result = result.on_host(meter.part("Finishing", math.prod(plan.size) * SAVE_COST))
+            meter = Meter()
+        recipe = plan.recipe(seed)
         notes = list(plan.notes)
         if self.runner.memory.on_host:
             notes.append(CPU_FALLBACK_NOTE)
-        model = self.runner.model.name
-        return Material(folder, maps, folder / PREVIEW, seed, model, seconds, tuple(notes))
+
+        def write() -> Material:
+            folder, maps = write_material(
+                parent,
+                f"{slug(plan.name)}_{seed}",
+                result.maps,
+                recipe,
+                meter,
+                extras=plan.extras,
+                bits=plan.bits,
+                pictures=plan.pictures,
+                latent=result.latent,
+            )
+            seconds = round(time.perf_counter() - started + result.seconds_owed, 3)
+            model = self.runner.model.name
+            return Material(folder, maps, folder / PREVIEW, seed, model, seconds, tuple(notes))
+
+        return write

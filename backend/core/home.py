@@ -34,6 +34,10 @@ def models_folder() -> Path:
     return data_folder() / "models"
 
 
+def tuning_folder() -> Path:
+    return data_folder() / "tuning"
+
+
 def hub_repository(model: str) -> str | None:
     """The hub repository that a model name stands for, if it has the form of one."""
     if model == "published":

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..core.progress import DECODE_COST, Meter
 from ..core.request import Sampler, Size, Tile
 from ..networks.unet import UNet
+from ..runtime.devices import upload
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.runner import Runner
 from .conditions import Condition, mix
@@ -77,8 +78,8 @@ class Diffuser:
         embed = self.runner.embedder.embed
         prompts = torch.cat([embed(condition.source) for condition in self.conditions])
         weights = torch.tensor([float(condition.weight) for condition in self.conditions])
-        weights = weights.to(device)
-        guidance = torch.tensor([self.guidance]).to(device)
+        weights = upload(weights, device)
+        guidance = upload(torch.tensor([self.guidance]), device)
 
         def denoise(latent: Tensor, timestep: int, tile: Tile) -> Tensor:
             latents = latent.repeat_interleave(len(prompts), 0)
@@ -101,8 +102,11 @@ class Diffuser:
             on_step()
             return denoise(latent, timestep, self.tile if step >= first_wrapped else "none")
 
-        noise = seeded_noise(seeds, self.latent_shape, self.runner.device)
-        return SAMPLERS[self.sampler](predict, self.schedule, self.steps, noise, start)
+        def sample() -> Tensor:
+            noise = seeded_noise(seeds, self.latent_shape, self.runner.device)
+            return SAMPLERS[self.sampler](predict, self.schedule, self.steps, noise, start)
+
+        return self.unet.without_waiting(sample)
 
     def samples(
         self, seeds: list[int], meter: Meter, start: Start | None = None

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..core.errors import BadInput
 from ..networks.config import Config, Unsupported
+from ..runtime.devices import upload
 from ..runtime.layout import SCHEDULER
 from ..runtime.model import Model
 
@@ -190,9 +191,12 @@ def seeded_noise(seeds: list[int], shape: tuple[int, int, int], device: torch.de
     its batch.
     """
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-    return lambda: torch.stack(
-        [torch.randn(shape, generator=generator) for generator in generators]
-    ).to(device)
+
+    def noise() -> Tensor:
+        drawn = [torch.randn(shape, generator=generator) for generator in generators]
+        return upload(torch.stack(drawn), device)
+
+    return noise
 
 
 def _check_steps(steps: int, most: int) -> None:

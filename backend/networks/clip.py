@@ -1,6 +1,7 @@
 """CLIP's two towers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -105,7 +106,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, causal: bool) -> Tensor:
         *projections, out = self.self_attn.values()
-        x = x + out(attend(self.layer_norm1(x), projections, self.heads, causal))
+        kernel = partial(F.scaled_dot_product_attention, is_causal=causal)
+        x = x + out(attend(self.layer_norm1(x), projections, self.heads, kernel))
         h = self.mlp["fc1"](self.layer_norm2(x))
         return x + self.mlp["fc2"](h * (1.702 * h).sigmoid() if self.is_quick else F.gelu(h))
 

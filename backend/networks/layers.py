@@ -1,7 +1,7 @@
 """Layers that the UNet and the autoencoder share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from ..core.request import Tile
 from ..imaging.tiling import wrap, wraps
+
+Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]  # Attention, from queries, keys and values.
 
 
 class Conv(nn.Conv2d):
@@ -81,18 +83,20 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, bias: bool) -> None:
         super().__init__()
         self.heads = heads
+        self.head_width = width // heads
+        self.kernel: Kernel = F.scaled_dot_product_attention
         self.to_q = nn.Linear(width, width, bias)
         self.to_k = nn.Linear(width, width, bias)
         self.to_v = nn.Linear(width, width, bias)
         self.to_out = nn.Sequential(nn.Linear(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.to_out(attend(x, (self.to_q, self.to_k, self.to_v), self.heads))
+        return self.to_out(attend(x, (self.to_q, self.to_k, self.to_v), self.heads, self.kernel))
 
 
-def attend(x: Tensor, projections: Sequence[nn.Module], heads: int, causal: bool = False) -> Tensor:
+def attend(x: Tensor, projections: Sequence[nn.Module], heads: int, kernel: Kernel) -> Tensor:
     q, k, v = (to(x).unflatten(2, (heads, -1)).transpose(1, 2) for to in projections)
-    return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
+    return kernel(q, k, v).transpose(1, 2).flatten(2)
 
 
 def to_tokens(x: Tensor) -> Tensor:

@@ -38,7 +38,9 @@ class Drawing:
 
     def _maps(self, sample: Sample, seed: int, meter: Meter, mask: LazyImage | None) -> LazyImage:
         within_range = to_channels(to_maps(sample.channels))
-        channels = LazyImage.of(within_range.cpu(), self.diffuser.tile)
+        if self.enlargements or not within_range.is_cuda:
+            within_range = within_range.cpu()
+        channels = LazyImage.of(within_range, self.diffuser.tile)
         for enlargement in self.enlargements:
             channels = enlargement.run(channels, seed, meter, mask)
         return channels.resized(self.size).map(to_maps)

@@ -1,7 +1,7 @@
 """What every operation is: a plan, made before any work, and a run that gives maps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +23,12 @@ class Result:
     maps: LazyImage
     latent: Tensor | None = None
     seconds_owed: float = 0  # Its share of work that was done for several at once.
+
+    def on_host(self, on_block: Callable[[float], None]) -> "Result":
+        """Computed, so that it needs no device any more."""
+        maps = LazyImage.of(self.maps.whole(on_block=on_block), self.maps.tile)
+        latent = None if self.latent is None else self.latent.cpu()
+        return Result(maps, latent, self.seconds_owed)
 
 
 class Plan(ABC):
@@ -68,6 +74,7 @@ class Plan(ABC):
                 "name": model.name,
                 "weights": {each.part: each.fingerprint for each in self.networks},
                 "precision": {each.part: each.precision for each in self.networks},
+                "variants": {each.part: each.tuned for each in self.networks},
             },
         }
 

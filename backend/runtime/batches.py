@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .devices import upload
+
 
 def in_batches(
     function: Callable[..., Tensor], arguments: tuple[Any, ...], size: int, device: torch.device
@@ -18,7 +20,7 @@ def in_batches(
             return argument
         if len(argument) == count:
             argument = argument[first : first + size]
-        return argument.to(device)
+        return upload(argument, device)
 
     results = [
         function(*(part(argument, first) for argument in arguments))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import get_args
 
 import torch
+from torch import Tensor
 
 from ..core.checks import choice
 from ..core.errors import BadInput
@@ -87,6 +88,13 @@ def describe(device: torch.device) -> str:
         kind = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         return f"cpu, {kind}, {torch.get_num_threads()} threads"
     return str(device)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """An ordinary copy to a CUDA card would first wait for all that the card has yet to do."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def release_memory(device: torch.device) -> None:

@@ -16,7 +16,7 @@ from .loaded import LoadedNetwork
 from .memory import MemoryBudget
 from .model import Model
 from .prompts import make_tokenizer
-from .variants import LAYER_VARIANTS
+from .variants import LAYER_VARIANTS, STANDARD
 
 REMEMBERED_PROMPTS = 32
 
@@ -30,10 +30,12 @@ class Embedder:
         memory: MemoryBudget | None = None,
     ) -> None:
         self.model = model
-        # A tower runs once for a prompt, which no graph would repay.
-        running = device, dtypes, memory, LAYER_VARIANTS
-        self.text = LoadedNetwork(model, "text_encoder", TextTower, TextConfig, *running)
-        self.vision = LoadedNetwork(model, "vision_encoder", VisionTower, VisionConfig, *running)
+        running = device, dtypes, memory
+        self.text = LoadedNetwork(model, "text_encoder", TextTower, TextConfig, *running, STANDARD)
+        # Pictures come too seldom to repay a graph.
+        self.vision = LoadedNetwork(
+            model, "vision_encoder", VisionTower, VisionConfig, *running, LAYER_VARIANTS
+        )
         self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
 
     @cached_property
@@ -72,7 +74,10 @@ class Embedder:
     def _of_text(self, text: str) -> Tensor:
         tokens = self.tokenizer(text)
         # Attention is causal and pools at the end token, so the padding after it is wasted work.
-        return self.text.run(TextTower.embed, tokens[:, : int(tokens.argmax()) + 1])
+        # A GPU keeps it, so that one graph serves every prompt.
+        if self.text.device.type == "cpu":
+            tokens = tokens[:, : int(tokens.argmax()) + 1]
+        return self.text.run(TextTower.embed, tokens)
 
     def _of_view(self, rgb: bytes) -> Tensor:
         processor = self.processor

@@ -15,6 +15,14 @@ from .model import Model
 from .placement import Placement
 from .precision import Precisions, is_sound
 from .variants import VARIANTS, Call, Network, Variant, caller, tune
+from .verdicts import Verdicts
+
+Check = Callable[[Tensor], Tensor | bool]
+CALLS_AHEAD = 4  # With more, progress and cancelling would lag on a slow card.
+
+
+class _Unsound(Exception):
+    pass
 
 
 class LoadedNetwork(Generic[Network]):
@@ -39,6 +47,8 @@ class LoadedNetwork(Generic[Network]):
         self.memory = memory or MemoryBudget(device)
         self.memory.networks.add(self)
         self.loaded: tuple[Network, Call] | None = None
+        self.applied: list[Variant] = []
+        self._unread: list[Tensor | bool] | None = None
 
     @property
     def config(self) -> Any:
@@ -59,6 +69,15 @@ class LoadedNetwork(Generic[Network]):
         return NAMES[self.place.dtype]
 
     @property
+    def verdicts(self) -> Verdicts:
+        return Verdicts(self.fingerprint, self.place)
+
+    @property
+    def tuned(self) -> list[str]:
+        """The variants in use that the tuner chose."""
+        return [variant.name for variant in self.applied if variant.needs_trial]
+
+    @property
     def is_loaded(self) -> bool:
         return self.loaded is not None
 
@@ -69,20 +88,50 @@ class LoadedNetwork(Generic[Network]):
     def unload(self) -> None:
         self.loaded = None
 
-    def run(
-        self, method: Call, *arguments: Any, check: Callable[[Tensor], bool] = is_sound
-    ) -> Tensor:
+    def run(self, method: Call, *arguments: Any, check: Check = is_sound) -> Tensor:
         """Call a method of the network, in the narrowest precision that passes `check`."""
         attempt = partial(self._call, method, arguments)
         while True:
             result = self.memory.retrying(self, attempt, batch=len(arguments[0]))
-            if check(result):
+            passed = check(result)
+            if self._unread is not None:
+                self._unread.append(passed)
+                if len(self._unread) == CALLS_AHEAD:
+                    self._read_checks()
                 return result
-            if self.place.dtype == torch.float32 or not self.precisions.wider:
-                problem = f"{self.part} gives non-finite or constant values even in fp32"
-                raise self.model.damaged(problem)
-            self.precisions.widen()
-            self.unload()
+            if passed:
+                return result
+            self._widen()
+
+    def without_waiting(self, work: Callable[[], Tensor]) -> Tensor:
+        """For work that calls this network in a chain: the host prepares a call during the last.
+
+        The checks are read late, so if one has failed, all the work is done again.
+        """
+        while self.device != HOST:
+            self._unread = []
+            try:
+                result = work()
+                self._read_checks()
+                return result
+            except _Unsound:
+                self._widen()
+            finally:
+                self._unread = None
+        return work()
+
+    def _read_checks(self) -> None:
+        checks = self._unread or []
+        self._unread = []
+        if not all(checks):
+            raise _Unsound
+
+    def _widen(self) -> None:
+        if self.place.dtype == torch.float32 or not self.precisions.wider:
+            problem = f"{self.part} gives non-finite or constant values even in fp32"
+            raise self.model.damaged(problem)
+        self.precisions.widen()
+        self.unload()
 
     def _load(self) -> tuple[Network, Call]:
         if self.loaded is None:
@@ -90,11 +139,20 @@ class LoadedNetwork(Generic[Network]):
             # Now, so that it describes the weights in use should the file change.
             self.model.fingerprint(self.part)
             place = self.place
-            is_tight = self.memory.is_tight
-            variants = [each for each in self.variants if not (is_tight and each.takes_memory)]
+            self.applied = self._chosen_variants()
             network = self.model.load(self.part, self.build, self.config_type, place)
-            self.loaded = tune(network, place, variants), caller(place, variants)
+            self.loaded = tune(network, place, self.applied), caller(place, self.applied)
         return self.loaded
+
+    def _chosen_variants(self) -> list[Variant]:
+        kept = self.verdicts.kept()
+        return [
+            variant
+            for variant in self.variants
+            if variant.suits(self.place)
+            and (variant.name in kept or not variant.needs_trial)
+            and not (variant.takes_memory and self.memory.is_tight)
+        ]
 
     def _call(self, method: Call, arguments: tuple[Any, ...]) -> Tensor:
         network, call = self._load()

@@ -27,7 +27,7 @@ class FastGroupNorm(nn.Module):
 
     def __init__(self, norm: nn.GroupNorm) -> None:
         super().__init__()
-        self.groups = norm.num_groups
+        self.num_groups = norm.num_groups
         self.eps = norm.eps
         self.weight = norm.weight
         self.bias = norm.bias
@@ -35,13 +35,18 @@ class FastGroupNorm(nn.Module):
         self.is_measuring = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.shared is not None:
-            if self.is_measuring:
-                self.shared.copy_(self._statistics(x))
-            return self._normalised(x, self.shared.expand(len(x), -1, -1))
-        if x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE):
-            return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
-        return self._normalised(x, self._statistics(x))
+        is_small = x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE)
+        if is_small and self.shared is None:
+            return F.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        statistics = self._unless_shared(lambda: self._statistics(x))
+        return self._normalised(x, statistics.expand(len(x), -1, -1))
+
+    def _unless_shared(self, measure: Callable[[], Tensor]) -> Tensor:
+        if self.shared is None:
+            return measure()
+        if self.is_measuring:
+            self.shared.copy_(measure())
+        return self.shared
 
     def _normalised(self, x: Tensor, statistics: Tensor) -> Tensor:
         # Batch norm takes fp32 terms for any input, so a large mean costs half precision nothing.
@@ -55,10 +60,12 @@ class FastGroupNorm(nn.Module):
         return torch.cat(pictures) if len(x) > 1 else pictures[0]
 
     def _statistics(self, x: Tensor) -> Tensor:
-        variances, means = (each.unflatten(1, (self.groups, -1)) for each in _channel_moments(x))
+        variances, means = (
+            each.unflatten(1, (self.num_groups, -1)) for each in _channel_moments(x)
+        )
         between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
         variance = variances.mean(2, keepdim=True) + between
-        scale = self.weight.view(self.groups, -1) * (variance + self.eps).rsqrt()
+        scale = self.weight.view(self.num_groups, -1) * (variance + self.eps).rsqrt()
         return torch.stack([mean.expand_as(scale), scale], 1).flatten(2)
 
 

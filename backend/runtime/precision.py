@@ -25,11 +25,14 @@ class Precisions:
         log.warning(message, self.part, failed, NAMES[self.current])
 
 
-def is_finite(batch: Tensor) -> bool:
-    return bool(batch.sum().isfinite())
+# The checks answer with a tensor, since reading it means waiting for the device.
 
 
-def is_sound(batch: Tensor) -> bool:
+def is_finite(batch: Tensor) -> Tensor:
+    return batch.sum().isfinite()
+
+
+def is_sound(batch: Tensor) -> Tensor:
     """Whether every sample is finite and varies in some channel.
 
     One flat map is normal; nine are an overflow.
@@ -38,7 +41,7 @@ def is_sound(batch: Tensor) -> bool:
     if batch.ndim == 4:
         values = batch[:, :, _inner(batch.shape[2]), _inner(batch.shape[3])].flatten(2)
     varies = (values != values[..., :1]).flatten(1).any(1)
-    return bool(varies.all() & batch.sum().isfinite())
+    return varies.all() & is_finite(batch)
 
 
 def _inner(side: int) -> slice:

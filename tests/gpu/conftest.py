@@ -3,12 +3,16 @@
 These tests need a process of their own, since pretending cannot be undone.
 """
 
+import os
+
 import pretended_card
 import pytest
 import torch
 from backend_fixtures import cli, copy, full, home, small, standin  # noqa: F401
 
 IS_REAL = torch.cuda.is_available()
+if not IS_REAL:
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_report_header():

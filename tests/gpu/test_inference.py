@@ -12,6 +12,7 @@ from PIL import Image
 from stablematerials import Pipeline, Request
 from stablematerials.core.operations import OPERATIONS
 from stablematerials.diffusion import diffuser
+from stablematerials.imaging.lazy import HOST
 from stablematerials.networks import layers
 from stablematerials.runtime import graphs
 from stablematerials.runtime.model import STARTER
@@ -87,12 +88,12 @@ def test_the_first_command_of_the_readme(on_card, cli, eager_graphs, caplog, mon
     ours, theirs = (maps_of(Path(each["folder"])) for each in (made, expected))
     assert 0 < max(rmse(ours, theirs).values()) < LIMIT
     assert record_of(Path(made["folder"]))["model"]["precision"]["unet_lcm"] == "fp16"
-    assert len(replays) == 5  # Four steps and the decoder.
+    assert len(replays) == 6  # The prompt, four steps and the decoder.
     assert not caplog.messages
 
 
 def test_graphs_serve_later_prompts_and_the_patches_of_other_materials(inputs, on_card):
-    options = {"seed": 2, "size": 2 * OWN}
+    options = {"seed": 2, "size": 2 * OWN, "detail": "diffusion"}
     (expected,) = Pipeline.load(inputs / "model", "cpu", "fp32").generate("white marble", **options)
     with on_card:
         pipeline = Pipeline.load(inputs / "model", "cuda")
@@ -130,7 +131,7 @@ def test_the_full_size_goldens(full, eager_graphs, is_real, monkeypatch):
 
 def test_a_misplaced_tensor_fails(on_card, monkeypatch):
     noise = diffuser.seeded_noise
-    monkeypatch.setattr(diffuser, "seeded_noise", lambda *args: noise(*args[:2], "cpu"))
+    monkeypatch.setattr(diffuser, "seeded_noise", lambda *args: noise(*args[:2], HOST))
     with on_card, pytest.raises(RuntimeError, match="same device"):
         Pipeline.load("starter", "cuda").generate("sand", sample_size=OWN)
 

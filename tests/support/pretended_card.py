@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
+from stablematerials.runtime import verdicts
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _disable_current_modes,
@@ -180,6 +181,8 @@ def install_cuda():
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, _answering(answer))
+    torch.Tensor.pin_memory = torch.Tensor.clone
+    verdicts._cuda_driver = _answering("pretended")
     torch.cuda.CUDAGraph = lambda: Graph(card)
     torch.cuda.graph = Graph.capture
     return card
