@@ -5,12 +5,11 @@ colour. Drawn towards this latent, it uses all eighteen from its first steps.
 """
 
 import math
-from functools import cache
 
 import torch
 import torch.nn.functional as F
 from stablematerials.imaging.maps import USED
-from torch import Tensor
+from torch import Tensor, nn
 
 # Mixtures of the eight used channels.
 LIGHTNESS = (1 / 3, 1 / 3, 1 / 3, 0, 0, 0, 0, 0)
@@ -44,11 +43,19 @@ COMPONENTS = (
 )
 
 
-def cosine_latent(channels: Tensor, cell: int) -> Tensor:
-    return F.conv2d(channels[:, USED], _kernels(cell).to(channels), stride=cell).float()
+class Cosines(nn.Module):
+    COUNT = len(COMPONENTS)
+    kernels: Tensor
+
+    def __init__(self, cell: int) -> None:
+        super().__init__()
+        self.cell = cell
+        self.register_buffer("kernels", _kernels(cell), persistent=False)
+
+    def forward(self, channels: Tensor) -> Tensor:
+        return F.conv2d(channels[:, USED], self.kernels, stride=self.cell).float()
 
 
-@cache
 def _kernels(cell: int) -> Tensor:
     def wave(halves: int) -> Tensor:
         values = (math.pi * halves * (torch.arange(cell) + 0.5) / cell).cos()

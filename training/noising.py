@@ -5,17 +5,20 @@ At -1 a latent is clean.
 
 import torch
 from stablematerials.diffusion.sampling import Schedule, add_noise, boundary, split_prediction
-from torch import Tensor
+from torch import Tensor, nn
 
 
-class Noising:
+class Noising(nn.Module):
+    signals: Tensor
+
     def __init__(self, schedule: Schedule) -> None:
+        super().__init__()
         self.schedule = schedule
         self.levels = schedule.num_train_timesteps
-        self._signal = torch.tensor([*schedule.signal, 1.0]).view(-1, 1, 1, 1)
+        self.register_buffer("signals", torch.tensor([*schedule.signal, 1.0]), persistent=False)
 
     def signal(self, timestep: Tensor) -> Tensor:
-        return self._signal.to(timestep.device)[timestep]
+        return self.signals[timestep].view(-1, 1, 1, 1)
 
     def add(self, clean: Tensor, noise: Tensor, timestep: Tensor) -> Tensor:
         return add_noise(clean, noise, self.signal(timestep))

@@ -12,7 +12,9 @@ from stablematerials.runtime.model import Model, SamplingDefaults
 from .settings import CropSettings, DataSettings, ExportSettings, Recipe
 from .stages import STAGES
 from .stages.appearance import AppearanceSettings
+from .stages.autoencoder import SmallAutoencoderSettings
 from .stages.consistency import ConsistencySettings
+from .stages.denoising import DenoisingSettings
 from .stages.detail import DetailSettings
 from .stages.diffusion import DiffusionSettings
 from .stages.multi_encoder import MultiEncoderSettings
@@ -110,18 +112,15 @@ def paper() -> Recipe:
 
 
 def starter() -> Recipe:
-    """What one CPU core with bf16 units trains in a little over two hours."""
-    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6}
-    brief |= {"ema": 0.99, "save_seconds": 120.0}
-    denoising: dict[str, Any] = {**brief, "wrap_crops": False, "unwrapped": 0.2, "by_spread": True}
-    denoising |= {"image_share": 0.25, "condition_noise": 0.1, "noise_bias": 0.67}
-    denoising |= {"mean_weight": 0.3, "noisiest_weight": 0.5}
-    vae = autoencoder([32, 32, 64, 64], layers=1, groups=2, size=512)
+    """About a quarter of an hour on an H100."""
+    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6, "ema": 0.99}
+    brief |= {"save_seconds": 120.0, "graphed": True, "compiled": True}
+    vae = autoencoder([32, 48, 80, 128], layers=1, groups=4, size=512)
     return {
-        "data": DataSettings(towers="", views=4, details=0, subjects=True),
+        "data": DataSettings(towers="", views=1, details=0, subjects=True),
         "vae": replace(vae, mid_block_add_attention=False),
         "unet": replace(
-            unet([64, 96, 96, 128], [False] * 4, layers=1, heads=2, groups=4),
+            unet([64, 96, 128, 96], [False] * 4, layers=1, heads=2, groups=4),
             cross_attention_dim=CODE_WIDTH,
             class_embed_type="projection",
             projection_class_embeddings_input_dim=CODE_WIDTH,
@@ -130,39 +129,19 @@ def starter() -> Recipe:
         "schedule": STARTER_SCHEDULE,
         "sampling": SamplingDefaults(steps=4, guidance=1.5),
         "export": ExportSettings(half=True),
-        "towers": TowersSettings(3000, 24, 24, rate=4e-3, **brief),
-        "multi-encoder": MultiEncoderSettings(
-            steps=5000,
-            batch=10,
-            micro_batch=10,
-            rate=2e-3,
-            crops=[64, 64, 64, 128],
-            unwrapped=0.3,
-            recoloured=0.4,
-            l2=2.0,
-            l1=1.0,
-            cosines=0.3,
-            kl=0.0,
-            latent_split=[LATENT_CHANNELS],
-            latent_deviation=1.6,
-            **brief,
-        ),
-        "diffusion": DiffusionSettings(
-            3600, 12, 12, rate=2e-3, crops=[256, 512], unconditional=0.05, **denoising
-        ),
-        "appearance": AppearanceSettings(
-            4000, 4, 4, rate=1.2e-3, crops=[256], unconditional=0.0, **denoising
-        ),
+        "towers": TowersSettings(6000, 48, 48, rate=3e-3, **brief),
+        "autoencoder": SmallAutoencoderSettings(5000, 16, 16, rate=1.5e-3, **brief),
+        "denoising": DenoisingSettings(10_000, 72, 72, rate=2e-3, reuse=3, **brief),
+        "appearance": AppearanceSettings(12_000, 24, 24, rate=8e-4, momentum=0.8, **brief),
     }
 
 
 def starter_continued() -> Recipe:
-    """Eight more hours for a starter's decoder and UNets. Its encoder and towers stay."""
+    """As long again for a starter's decoder and UNets. Its encoder and towers stay."""
     recipe = starter()
-    del recipe["multi-encoder"]
-    recipe["towers"] = replace(recipe["towers"], steps=0)
-    recipe["diffusion"] = replace(recipe["diffusion"], steps=8000, rate=1e-3)
-    recipe["appearance"] = replace(recipe["appearance"], steps=18_000, batch=8, micro_batch=8)
+    del recipe["autoencoder"], recipe["towers"]
+    recipe["denoising"] = replace(recipe["denoising"], rate=1e-3)
+    recipe["appearance"] = replace(recipe["appearance"], rate=5e-4)
     return recipe
 
 
@@ -214,9 +193,17 @@ def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
         "towers": replace(recipe["towers"], steps=0),
         "sampling": start.defaults,
     }
-    if data.subjects:  # The starter's rates were meant for random weights.
-        changed["diffusion"] = replace(recipe["diffusion"], steps=1000, rate=3e-4)
-        changed["appearance"] = replace(recipe["appearance"], steps=500, rate=3e-4, decoder=False)
+    if data.subjects:  # The starter's own rates and batches were meant for random weights.
+        gentle: dict[str, Any] = {"optimiser": "muon", "rate": 3e-4, "warmup": 60, "cooldown": 0.6}
+        gentle |= {"ema": 0.99, "save_seconds": 120.0}
+        changed |= {
+            "autoencoder": replace(recipe["autoencoder"], steps=0),
+            "denoising": replace(recipe["denoising"], steps=0),
+            "diffusion": DiffusionSettings(1000, 4, 4, image_share=0.25, mean_weight=0.3, **gentle),
+            "appearance": AppearanceSettings(
+                500, 2, 2, momentum=0.8, graphed=True, decoder=False, **gentle
+            ),
+        }
     return recipe | changed
 
 

@@ -75,6 +75,18 @@ def relief(channels: Tensor) -> Tensor:
 VIEWS: tuple[Callable[[Tensor], Tensor], ...] = (shaded, base_colour, relief)
 
 
+def random_views(like: Tensor) -> Tensor:
+    """The number of a view for each sample. Half are lit."""
+    return (torch.randint(len(VIEWS) + 1, (len(like),), device=like.device) - 1).clamp(min=0)
+
+
+def seen_as(channels: Tensor, views: Tensor) -> Tensor:
+    pictures = VIEWS[0](channels)
+    for number, view in enumerate(VIEWS[1:], 1):
+        pictures = torch.where(views.view(-1, 1, 1, 1) == number, view(channels), pictures)
+    return pictures
+
+
 class Features(nn.Module):
     """The moments of VGG-16's features at some layers, for pictures less their mean colour."""
 
@@ -92,8 +104,15 @@ class Features(nn.Module):
                     self.convolutions[name] = convolution
         self.requires_grad_(False)
 
+    @property
+    def widths(self) -> list[int]:
+        return [len(self.convolutions[name].get_parameter("bias")) for name in self.layers]
+
     def forward(self, pictures: Tensor, count: int | None = None) -> list[Moments]:
         """Of the first `count` layers, or of all."""
+        return [moments(each) for each in self.maps(pictures, count)]
+
+    def maps(self, pictures: Tensor, count: int | None = None) -> list[Tensor]:
         wanted = self.layers[:count]
         x = GAIN * (pictures - pictures.mean((2, 3), keepdim=True))
         x = x.contiguous(memory_format=torch.channels_last)
@@ -103,7 +122,7 @@ class Features(nn.Module):
                 x = F.avg_pool2d(x, 2)  # Its gradient is smoother than that of VGG's own maximum.
             x = F.relu(convolution(x), inplace=True)
             if name in wanted:
-                found.append(moments(x))
+                found.append(x)
             if name == wanted[-1]:
                 break
         return found

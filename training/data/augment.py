@@ -69,12 +69,10 @@ def window(values: Tensor, top: int, left: int, side: int) -> Tensor:
     return values.index_select(1, rows).index_select(2, columns).float()
 
 
-def cropped(
-    values: Tensor, side: int, strides: Sequence[int] = (1, 1), tiles: bool = True
-) -> Tensor:
+def cropped(values: Tensor, side: int, stride: int = 1, tiles: bool = True) -> Tensor:
     """A square from anywhere on the torus, or from inside the picture if that does not tile."""
     corner = []
-    for length, stride in zip(values.shape[1:], strides, strict=True):
+    for length in values.shape[1:]:
         places = length if tiles else max(1, length - side + 1)
         corner.append(below(places) // stride * stride)
     top, left = corner

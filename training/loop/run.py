@@ -58,6 +58,10 @@ class Run:
         """The materials that the UNets learn from."""
         return self.subjects if self.data.subjects else self.materials
 
+    @property
+    def has_new_latent(self) -> bool:
+        return self.is_finished("multi-encoder") or self.is_finished("autoencoder")
+
     def stage_folder(self, stage: str) -> Path:
         return self.folder / "stages" / stage
 
@@ -105,7 +109,7 @@ class Run:
     @cached_property
     def ninth(self) -> float:
         """What the unused channel holds: 1 if the encoder was trained here, else what it learnt."""
-        if not self.start or self.is_finished("multi-encoder"):
+        if not self.start or self.has_new_latent:
             return 1.0
         cpu = torch.device("cpu")
         vae = LoadedNetwork(self.start, "vae", Autoencoder, AutoencoderConfig, cpu, [torch.float32])

@@ -49,6 +49,9 @@ class Stage(nn.Module):
     def prepare(cls, run: Run, accelerator: Accelerator) -> None:
         """Store what is computed only once. Every process calls this."""
 
+    def load_data(self) -> None:
+        """Called once the stage is on its device, for data that is to stay there."""
+
     def forward(self, step: int) -> Losses:
         """Draw a batch with torch's random numbers, and give the weighted terms of the loss."""
         raise NotImplementedError

@@ -40,6 +40,7 @@ class Loop:
         self.run_seed = run_seed
         self.passes = self._passes_per_process()
         stage.to(accelerator.device).to(memory_format=memory_layout(accelerator.device))
+        stage.load_data()
         if self.settings.checkpointing:
             _checkpoint_gradients(stage)
         self.state = State(stage, self.settings, accelerator)

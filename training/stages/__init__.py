@@ -2,7 +2,9 @@
 
 from ..loop.stage import Stage
 from .appearance import Appearance
+from .autoencoder import SmallAutoencoder
 from .consistency import Consistency, RefinerConsistency
+from .denoising import Denoising
 from .detail import Detail
 from .diffusion import Diffusion
 from .encoders import SingleEncoder, TextureEncoder
@@ -14,9 +16,11 @@ from .towers import Towers
 
 IN_ORDER: tuple[type[Stage], ...] = (
     Towers,
+    SmallAutoencoder,
     MultiEncoder,
     SingleEncoder,
     TextureEncoder,
+    Denoising,
     Diffusion,
     SemiSupervised,
     Refiner,

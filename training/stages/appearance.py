@@ -1,7 +1,7 @@
 """A consistency network learns from what its own sampler makes, which must look like the real set.
 
-Denoising gives the average of all that might be, which is soft. Here only statistics are compared,
-so any sharp result will do.
+Denoising gives the average of all that might be, which is soft. Here statistics are compared and
+critics are asked, so any sharp result will do. The gradient goes back through all four steps.
 """
 
 from dataclasses import dataclass
@@ -9,212 +9,222 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
 from stablematerials.core.request import Tile
-from stablematerials.diffusion.sampling import lcm_timesteps
 from stablematerials.imaging.maps import BASECOLOR, USED
-from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
+from stablematerials.networks.autoencoder import AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..data.augment import below, chance, cropped, from_bytes, pick, window
-from ..data.store import Sample
-from ..loop.parts import frozen, write_part
+from ..critic import Critic, advice, follow
+from ..data.tiles import shifted
+from ..loop.parts import write_part
 from ..loop.run import Run
 from ..loop.stage import Losses
-from ..recolouring import restored, sometimes_other_colours
-from ..settings import require
-from ..starter.subjects import with_colour
-from ..texture import VIEWS, Features, base_colour, moments, relief, shaded, total_distance
-from .diffusion import Diffusion, DiffusionSettings, copy_of, predict
-from .targets import CLOSE_LAYERS, LAYERS, MARGIN, Targets, folded, stored_moments, with_slopes
+from ..losses import hinge
+from ..recolouring import restored
+from ..settings import LoopSettings, require
+from ..texture import Features, random_views, seen_as
+from .denoising import ResidentStage
+from .diffusion import copy_of, predict
+from .examples import Drawn
+from .targets import LAYERS, PERIOD, Targets, at_pitch, centred, folded
 
-USUAL_VIEWS = (shaded, shaded, base_colour, relief)
 STEPS = 4
-# After how many of them a sample is judged. The gradient goes back through the last two.
-STOPS = (1, 2, 2, 3, 3, 4, 4, 4, 4)
-OTHER_TIMESTEPS = 0.2  # The share of passes with timesteps as in edits and at other step counts.
+EARLY = 0.12  # The share of samples that are judged before their last step.
+EDITED = 0.6  # In every other pass, the share that begin from a real latent.
+FOREIGN = 0.3  # Of those, the share whose source is another material.
+WEAKEST = 0.15  # An edit's strength.
 CROP_MEAN_SLACK = 0.02  # By about this much, a crop's mean may differ from the whole's.
+# The critics see this much noise, so that they cannot go by rounding or by an exactly flat map.
+PIXEL_NOISE = 0.006
+LATENT_NOISE = 0.25
+FLAT = 0.08  # Under a map's deviation, when it is scaled for the critic.
+CRITIC_RAMP = 0.04  # The share of the stage over which the critics gain their say.
 
 
 @dataclass(frozen=True)
-class AppearanceSettings(DiffusionSettings):
-    """Most fields weigh the loss term of that name. `crops` are those of the denoising term."""
+class AppearanceSettings(LoopSettings):
+    """Most fields weigh the loss term of that name."""
 
-    sampled: int = 256  # The side of each sample, in pixels.
-    decoded: int = 128  # The side of the part of it that is decoded.
-    close: float = 1.0
-    far: float = 0.7
+    decoded: int = 256  # The side of the part of each sample that is decoded.
+    texture: float = 1.0
     means: float = 6.0
     repeats: float = 2.0  # Keeps courses in their place, and anything else from repeating.
-    denoising: float = 1.5  # Keeps an edit near its source.
-    reconstruction: float = 6.0  # Keeps the decoder true to the encoder.
+    fidelity: float = 2.0  # Keeps an edit near its source.
+    reconstruction: float = 4.0  # Keeps the decoder true to the encoder.
+    # How hard each critic pulls, against all the terms that meet it.
+    pixel_critic: float = 1.0
+    latent_critic: float = 0.5
+    critic_width: int = 64
     decoder: bool = True  # Whether it learns too.
-    recoloured: float = 0.3  # The share of the starter's subjects asked for in a random colour.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        in_steps = self.sampled % 64 == 0 and self.decoded % 64 == 0
-        require(in_steps, "sampled and decoded sides that are multiples of 64")
-        require(0 < self.decoded <= self.sampled, "a decoded side of at most the sampled one")
+        require(self.decoded and self.decoded % 64 == 0, "a decoded side that is a multiple of 64")
+        require(self.critic_width, "a critic_width")
 
 
-class Appearance(Diffusion):
+class Appearance(ResidentStage):
     NAME = "appearance"
     SETTINGS = AppearanceSettings
-    NEEDS = (*Diffusion.NEEDS, "unet", "unet_lcm")
+    NEEDS = ("encoder", "unet", "unet_lcm")
     MAKES = ("unet_lcm", "decoder")
-    OUTDATES = ()
+    CYCLE = 2
     PREVIEW = "lcm", STEPS
     settings: AppearanceSettings
 
-    @classmethod
-    def prepare(cls, run: Run, accelerator: Accelerator) -> None:
-        super().prepare(run, accelerator)
-        if accelerator.is_main_process:
-            settings = run.recipe[cls.NAME]
-            Targets(run, settings.sampled, settings.decoded).prepare(accelerator)
-
     def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        targets = Targets(run, self.settings.sampled, self.settings.decoded)
-        self.targets = targets.store
-        self.sketch = targets.sketch()
-        self.features = Features(LAYERS)
-        self.examples = run.examples
-        self.knows_colours = run.data.subjects
-        self.guidance = run.recipe["sampling"].guidance
-        self.vae = frozen(self.vae_source, "vae", Autoencoder, AutoencoderConfig)
+        super().__init__(run, *_starting_network(run))
         self.vae.decoder.requires_grad_(self.settings.decoder)
+        self.features = Features(LAYERS)
+        self.guidance = run.recipe["sampling"].guidance
+        self.decoded = min(self.settings.decoded, run.vae_config.sample_size)
+        self.margin = self.decoded // 16  # At a crop's edge, the decoder saw the wrong neighbours.
 
-    def starting_network(self, run: Run) -> tuple[UNet, UNetConfig]:
-        """A consistency network for this latent goes on learning. Else the UNet becomes one."""
-        has_new_latent = run.is_finished("multi-encoder") and not run.maker("unet_lcm", self.NAME)
-        earlier = run.source("unet_lcm", self.NAME)
-        if earlier and not has_new_latent:
-            guidance_width = earlier.config("unet_lcm", UNetConfig).time_cond_proj_dim
-            return copy_of(earlier, "unet_lcm", guidance_width)
-        return super().starting_network(run)
+        width = self.settings.critic_width
+        kinds = len(run.examples)
+        hints = dict(enumerate(self.features.widths[-2:], 1))
+        pixels = Critic(USED.stop, [width, 2 * width, 3 * width, 3 * width], kinds, hints)
+        latents = Critic(self.config.in_channels, [2 * width, 3 * width], kinds, {})
+        self.discriminator = nn.ModuleDict({"pixels": pixels, "latents": latents})
+
+    def load_data(self) -> None:
+        super().load_data()
+        self.targets = Targets(self.examples, self.features, self.decoded - 2 * self.margin)
+
+    def worth_compiling(self) -> list[nn.Module]:
+        return [self.unet, self.vae.encoder, self.vae.decoder]
 
     def forward(self, step: int) -> Losses:
-        settings = self.settings
-        numbers = self.choose(self.latents, settings.micro_batch)
-        targets = [self.targets[number] for number in numbers]
-        own_means = self._stacked(targets, "means")
-        own = own_means[:, BASECOLOR]
-        prompts, colours = self._prompts(numbers, own)
-        latent = self._sample(prompts)
-        crops = torch.stack([cropped(each, settings.decoded // self.cell) for each in latent])
-        made = self._decode(crops)
+        """Even passes generate as the sampler does. In odd ones all steps wrap, as in an edit."""
+        examples = self.examples
+        asked = examples.draw(self.settings.micro_batch)
+        chance, strength = torch.rand(2, len(asked.number), device=self.device)
+        edited = EDITED * (step % self.CYCLE)
+        strength = torch.where(chance < edited, WEAKEST + (1 - WEAKEST) * strength, 1)
+        is_foreign = chance < edited * FOREIGN
+        shown = torch.where(is_foreign, asked.number.roll(1), asked.number)
+        corners = examples.corners(shown)
+        source = examples.encoded(self.vae, shown, corners, asked.colour)
 
-        asked = torch.cat([colours, own_means[:, BASECOLOR.stop :]], 1)
-        strays = (made.mean((2, 3)) - asked).square()
-        repeats = (folded(latent) - self._stacked(targets, "repeating")).square().mean((1, 2, 3))
-        losses = {
-            "close": self._close(restored(made, own, colours), targets),
-            "far": self._far(latent, targets, (colours != own).any(1).tolist()),
-            "means": (strays + CROP_MEAN_SLACK**2).sqrt().mean(),
-            "repeats": (repeats / (self._stacked(targets, "variance") + 0.05)).log1p().mean(),
-        }
-        if (
-            step % 2 and settings.decoder
-        ):  # These two only hold things in place, so they take turns.
-            losses["reconstruction"] = self._reconstruction()
-        else:
-            losses["denoising"] = self._denoising(step // 2)
-        return {name: getattr(settings, name) * loss for name, loss in losses.items()}
+        latent, signal = self._sample(asked.prompt, source, strength, "xy" if edited else "none")
+        spread = centred(source).square().mean((1, 2, 3)) + 0.05
+        losses = {"fidelity": (signal * (latent - source).square().mean((1, 2, 3)) / spread).mean()}
+        # The weaker an edit of another material, the less it need look like what was asked for.
+        weights = torch.where(is_foreign, strength.square(), 1)
+        pitches = (examples.pitches[shown] // self.cell).clamp(min=1)
+        strays = folded(latent) - at_pitch(folded(source), pitches)
+        losses["repeats"] = (
+            ~is_foreign * (strays.square().mean((1, 2, 3)) / spread).log1p()
+        ).mean()
 
-    def previewing_vae(self) -> Autoencoder:
-        return self.vae
+        inset = (self.cells - self.decoded // self.cell) // (2 * PERIOD) * PERIOD
+        corners = corners + inset * self.cell + self.margin
+        # Whole periods, so that courses lie as in the real crop.
+        offsets = PERIOD * torch.randint_like(corners, self.cells // PERIOD)
+        latent = shifted(latent, offsets, self.cells)
+        critics = {"latent critic": self._judge_latent(latent, source, asked.number, shown)}
+        count = (len(source) + 3) // 4 if self.settings.decoder else 0
+        decoded = self._decode(torch.cat([latent, source[:count]]), inset)
+        made, again = decoded.split([len(latent), count])
+        real = examples.tiles.windows(shown, corners, made.shape[2])
+        judged, critics["pixel critic"] = self._judge_pixels(made, real, asked, shown, weights)
+        losses |= judged
+        if count:
+            wanted = examples.in_colour(shown, corners, made.shape[2], asked.colour)[:count]
+            # At half size, since the finest detail is the decoder's own to invent.
+            losses["reconstruction"] = F.avg_pool2d(again - wanted, 2).abs().mean()
+        return critics | {name: getattr(self.settings, name) * losses[name] for name in losses}
 
     def save(self, folder: Path) -> None:
         super().save(folder)
         if self.settings.decoder:
             write_part(folder, "vae", self.vae, self.vae_source.config("vae", AutoencoderConfig))
 
-    def _prompts(self, numbers: list[int], own_colours: Tensor) -> tuple[Tensor, Tensor]:
-        """The prompts, and the mean colours that they ask for."""
-        pictured = chance(self.settings.image_share)
-        rows = [self.noisy_prompt(self.latents[number], 0, pictured) for number in numbers]
-        prompts = torch.stack(rows).to(self.device)
-        if not self.knows_colours:
-            return prompts, own_colours
-        colours = sometimes_other_colours(own_colours, self.settings.recoloured)
-        return with_colour(prompts, colours), colours
-
-    def _sample(self, prompts: Tensor) -> Tensor:
+    def _sample(
+        self, prompt: Tensor, source: Tensor, strength: Tensor, first: Tile
+    ) -> tuple[Tensor, Tensor]:
+        """The latents, and how much of each one's source its first step could see."""
         noising = self.noising
-        timesteps = lcm_timesteps(noising.schedule, STEPS)
-        if chance(OTHER_TIMESTEPS):
-            later = torch.randint(noising.levels // 20, timesteps[0], (STEPS - 1,))
-            timesteps[1:] = sorted(later.tolist(), reverse=True)
-        stop = pick(STOPS)
-        cells = self.settings.sampled // self.cell
-        latent = prompts.new_zeros(len(prompts), self.config.in_channels, cells, cells)
-        guidance = prompts.new_tensor([self.guidance])
-        for step in range(stop):
-            timestep = torch.tensor([timesteps[step]], device=self.device)
-            noise = torch.randn_like(latent)
-            noisy = noising.add(latent, noise, timestep) if step else noise
-            # The real sampler's first step pads with zeros, but most of its cells see no edge.
-            tile: Tile = "none" if step == 0 and chance(0.5) else "xy"
-            with torch.set_grad_enabled(torch.is_grad_enabled() and step >= stop - 2):
-                prediction = predict(self.unet, noisy, timestep, prompts, tile, guidance)
-                latent = noising.consistent(noisy, prediction, timestep)
-        return latent
+        guidance = torch.full_like(strength, self.guidance)
+        timesteps = []
+        results = []
+        latent = source * (strength < 1).view(-1, 1, 1, 1)
+        latent.requires_grad_(torch.is_grad_enabled())  # Or the first step is compiled apart.
+        for step in range(STEPS):
+            # Near enough to the sampler's own, which lie on a grid, to include them.
+            jitter = 0.05 * torch.rand_like(strength) - 0.015 if step else 0
+            timesteps.append((noising.levels * strength * (1 - step / STEPS + jitter)).long() - 1)
+            noisy = noising.add(latent, torch.randn_like(latent), timesteps[-1])
+            tile = "xy" if step else first
+            prediction = predict(self.unet, noisy, timesteps[-1], prompt, tile, guidance)
+            latent = noising.consistent(noisy, prediction, timesteps[-1])
+            results.append(latent)
+        chance = torch.rand_like(strength).view(-1, 1, 1, 1)
+        for step in reversed(range(STEPS - 1)):
+            latent = torch.where(chance < EARLY * (step + 1) / (STEPS - 1), results[step], latent)
+        return latent, noising.signal(timesteps[0]).flatten()
 
-    def _decode(self, crops: Tensor) -> Tensor:
-        return _trimmed(self.vae.decode(crops, "xy")[:, USED].float())
+    def _decode(self, latent: Tensor, inset: int) -> Tensor:
+        inside = slice(inset, inset + self.decoded // self.cell)
+        crops = latent[..., inside, inside].contiguous(memory_format=torch.channels_last)
+        trimmed = slice(self.margin, -self.margin)
+        return self.vae.decode(crops, "xy")[:, USED, trimmed, trimmed].float()
 
-    def _close(self, made: Tensor, targets: list[Sample]) -> Tensor:
-        views = [VIEWS.index(pick(USUAL_VIEWS)) for _ in targets]
-        seen = self._look(made, views, targets, "close", CLOSE_LAYERS)
-        pixels = with_slopes(made) / self._stacked(targets, "deviations")[..., None, None]
-        wanted = stored_moments(targets, ["pixels" for _ in targets], self.device)
-        return _tempered(seen + total_distance([moments(pixels)], wanted))
+    def _judge_latent(self, made: Tensor, real: Tensor, asked: Tensor, shown: Tensor) -> Tensor:
+        """From afar, where layout shows. Gives the critic's own loss."""
+        edge = self.cells // (8 * PERIOD) * PERIOD  # A real window may have a seam there.
+        inside = slice(edge, self.cells - edge)
 
-    def _far(self, latent: Tensor, targets: list[Sample], is_recoloured: list[bool]) -> Tensor:
-        # A sketch is too rough to take back to its own colour.
-        views = [VIEWS.index(relief if each else pick(USUAL_VIEWS)) for each in is_recoloured]
-        sketches = self.sketch(latent, self._stacked(targets, "means"))
-        return _tempered(self._look(sketches, views, targets, "far", len(LAYERS)))
+        def scores(latent: Tensor, number: Tensor) -> list[Tensor]:
+            seen = centred(latent[..., inside, inside])
+            noisy = seen + LATENT_NOISE * torch.randn_like(seen)
+            return self.discriminator["latents"](noisy, [], number)
 
-    def _look(
-        self, made: Tensor, views: list[int], targets: list[Sample], name: str, layers: int
-    ) -> Tensor:
-        """The distance of each sample from its target, in its own view."""
-        pictures = [VIEWS[view](each) for view, each in zip(views, made.split(1), strict=True)]
-        wanted = stored_moments(targets, [f"{name}{view}" for view in views], self.device)
-        return total_distance(self.features(torch.cat(pictures), layers), wanted)
+        self._follow(made, scores(made, asked), self.settings.latent_critic)
+        return _hinges(scores(real, shown), scores(made.detach(), asked))
 
-    def _denoising(self, step: int) -> Tensor:
-        count, side = self.settings.crop(step)
-        batch = self.draw(self.latents, (count + 1) // 2, side)
-        timestep = self.timesteps(len(batch.latent), self.noising.levels)
-        _, _, loss = self.denoise(batch, timestep, self.padding(side))
-        return loss
+    def _judge_pixels(
+        self, made: Tensor, real: Tensor, asked: Drawn, shown: Tensor, weights: Tensor
+    ) -> tuple[Losses, Tensor]:
+        """Close up, and in the material's own colour. Also gives the critic's own loss."""
+        examples = self.examples
+        number = asked.number
+        means = torch.cat([asked.colour, examples.means[number, BASECOLOR.stop :]], 1)
+        strays = ((made.mean((2, 3)) - means).square() + CROP_MEAN_SLACK**2).sqrt().mean(1)
+        made = restored(made, examples.own_colour(number), asked.colour)
+        view = random_views(made)
+        maps = self.features.maps(seen_as(made, view))
+        distances = self.targets.distance(made, maps, number, view)
 
-    def _reconstruction(self) -> Tensor:
-        """At half size, since the finest detail is the decoder's own to invent."""
-        number = below(len(self.latents))
-        latent = self.latents[number].tensors["latent"][0]
-        top = below(latent.shape[1])
-        left = below(latent.shape[2])
-        side = self.settings.decoded
-        made = self._decode(window(latent, top, left, side // self.cell)[None].to(self.device))
-        whole = self.examples[number].tensors["tile"]
-        real = from_bytes(window(whole, top * self.cell, left * self.cell, side))
-        real = _trimmed(real[None].to(self.device))
-        return F.l1_loss(F.avg_pool2d(made, 2), F.avg_pool2d(real, 2))
+        def scores(channels: Tensor, maps: list[Tensor], number: Tensor) -> list[Tensor]:
+            noisy = centred(channels) + PIXEL_NOISE * torch.randn_like(channels)
+            scaled = noisy / (examples.deviations[number] + FLAT)[..., None, None]
+            hints = self.targets.standardised(maps[-2:], number, view)
+            return self.discriminator["pixels"](scaled, hints, number)
 
-    def _stacked(self, targets: list[Sample], name: str) -> Tensor:
-        return torch.stack([target.tensors[name] for target in targets]).to(self.device)
+        self._follow(made, scores(made, maps, number), self.settings.pixel_critic)
+        of_real = scores(real, self.features.maps(seen_as(real, view)), shown)
+        of_made = scores(made.detach(), [each.detach() for each in maps], number)
+        # With the logarithm, one sample that is far off cannot swamp the others.
+        texture = (weights * 4 * (distances / 4).log1p()).mean()
+        return {"texture": texture, "means": (weights * strays).mean()}, _hinges(of_real, of_made)
 
-
-def _trimmed(channels: Tensor) -> Tensor:
-    return channels[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
+    def _follow(self, made: Tensor, scores: list[Tensor], share: float) -> None:
+        if share and made.requires_grad:
+            ramp = (self.progress / CRITIC_RAMP).clamp(max=1)
+            follow(made, advice(scores, made), share * ramp)
 
 
-def _tempered(distances: Tensor) -> Tensor:
-    """Their mean, in which one that is far off cannot swamp the others."""
-    return (4 * (distances / 4).log1p()).mean()
+def _hinges(real: list[Tensor], made: list[Tensor]) -> Tensor:
+    return torch.stack([hinge(*pair) for pair in zip(real, made, strict=True)]).mean()
+
+
+def _starting_network(run: Run) -> tuple[UNet, UNetConfig]:
+    """A consistency network for this latent goes on learning. Else the UNet becomes one."""
+    name = Appearance.NAME
+    earlier = run.source("unet_lcm", name)
+    if earlier and (run.maker("unet_lcm", name) or not run.has_new_latent):
+        guidance_width = earlier.config("unet_lcm", UNetConfig).time_cond_proj_dim
+        return copy_of(earlier, "unet_lcm", guidance_width)
+    return copy_of(run.needed("unet", name), "unet", guidance_width=None)

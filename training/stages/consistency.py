@@ -48,7 +48,7 @@ class Consistency(Diffusion):
         """The teacher, plus what a far longer distillation did to the model being fine-tuned."""
         student, config = copy_of(run.needed(self.TEACHER, self.NAME), self.TEACHER, GUIDANCE_WIDTH)
         part = self.MAKES[0]
-        start = None if run.is_finished("multi-encoder") else run.start
+        start = None if run.has_new_latent else run.start
         if not (start and start.has(self.TEACHER) and start.has(part)):
             return student, config
         if start.config(part, UNetConfig) == config:
@@ -62,7 +62,7 @@ class Consistency(Diffusion):
         noising = self.noising
         count, side = self.settings.crop(step)
         latent, prompt, unconditional = self.draw(self.latents, count, side)
-        tile = self.padding(side)
+        tile = self.padding()
         grid = noising.schedule.original_inference_steps
         timestep = (self.timesteps(count, grid) + 1) * (noising.levels // grid) - 1
         earlier = (timestep - self.settings.skip).clamp(min=-1)

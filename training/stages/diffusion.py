@@ -1,15 +1,16 @@
 """Stage 4: latent diffusion on whole materials. The later stages build on its class."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import torch
 from accelerate import Accelerator
 from stablematerials.core.request import Sampler, Tile
-from stablematerials.diffusion.sampling import SAMPLERS
+from stablematerials.diffusion.sampling import SAMPLERS, Schedule
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime.model import Model
@@ -38,10 +39,7 @@ class DiffusionSettings(CropSettings):
     # that drowns the rest.
     mean_weight: float = 1.0
     noisiest_weight: float = 1.0
-    noise_bias: float = 0.0  # A timestep's odds grow with this power of it.
     stride: int = 1  # Latents are shifted by multiples of this many cells.
-    wrap_crops: bool = True  # If not, only whole tiles wrap, and the network never sees a seam.
-    by_spread: bool = False  # Draw busy materials more often than plain ones.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,54 +92,28 @@ class Diffusion(Stage):
         self.unet, self.config = self.starting_network(run)
 
     def starting_network(self, run: Run) -> tuple[UNet, UNetConfig]:
-        if self.NAME != Diffusion.NAME or run.source("unet", self.NAME):
+        if self.NAME != Diffusion.NAME:
             return copy_of(run.needed("unet", self.NAME), "unet", guidance_width=None)
-        if run.start:
-            message = "The model %s has no unet/, so training starts from its consistency network."
-            log.warning(message, run.start.name)
-            return copy_of(run.start, "unet_lcm", guidance_width=None)
-        width = len(self.latents[0].tensors["unconditional"])
-        config = replace(run.recipe["unet"], cross_attention_dim=width)
-        unet = UNet(config)
-        nn.init.zeros_(unet.conv_out.weight)
-        return unet, config
+        return first_unet(run, self.NAME, len(self.latents[0].tensors["unconditional"]))
 
     def forward(self, step: int) -> Losses:
         count, side = self.settings.crop(step)
         timestep = self.timesteps(count, self.noising.levels)
         batch = self.draw(self.latents, count, side)
-        _, _, loss = self.denoise(batch, timestep, self.padding(side))
+        _, _, loss = self.denoise(batch, timestep, self.padding())
         return {"denoising": loss}
-
-    def choose(self, store: Store, count: int) -> list[int]:
-        if self.settings.by_spread and store is self.latents:
-            return torch.multinomial(self._spreads, count, replacement=count > len(store)).tolist()
-        return torch.randint(len(store), (count,)).tolist()
 
     def draw(self, store: Store, count: int, side: int) -> Batch:
         """As in the paper, a batch has one kind of condition."""
         pictured = chance(self.settings.image_share)
-        rows = [
-            self._example(store[number], side, pictured) for number in self.choose(store, count)
-        ]
+        rows = [self._example(sample, side, pictured) for sample in store.draw(count)]
         return Batch(*(torch.stack(column).to(self.device) for column in zip(*rows, strict=True)))
 
-    def noisy_prompt(self, sample: Sample, view: int, pictured: bool) -> Tensor:
-        images = sample.tensors["image"]
-        prompt = (images if pictured else sample.tensors["text"].expand_as(images))[view]
-        return prompt + self.settings.condition_noise * prompt.std() * torch.randn_like(prompt)
-
-    def padding(self, side: int) -> Tile:
-        if side < self.side and not self.settings.wrap_crops:
-            return "none"
+    def padding(self) -> Tile:
         return "none" if chance(self.settings.unwrapped) else "xy"
 
     def timesteps(self, count: int, levels: int) -> Tensor:
-        if not self.settings.noise_bias:
-            return torch.randint(levels, (count,), device=self.device)
-        share = torch.rand(count, device=self.device) ** (1 / (1 + self.settings.noise_bias))
-        # The excess falls on the last timestep, where every sampler begins.
-        return (1.02 * levels * share).long().clamp(max=levels - 1)
+        return torch.randint(levels, (count,), device=self.device)
 
     def squared(self, error: Tensor, timestep: Tensor) -> Tensor:
         """Per sample. The weight falls towards `noisiest_weight` as the signal's last fades."""
@@ -161,41 +133,57 @@ class Diffusion(Stage):
 
     def preview(self) -> Tensor:
         batch = self.draw(self.latents, 2, self.side)
-        sampler, steps = self.PREVIEW
-
-        def denoiser(latent: Tensor, timestep: int, step: int) -> Tensor:
-            timesteps = torch.tensor([timestep], device=self.device)
-            return predict(self.unet, latent, timesteps, batch.prompt, "xy")
-
-        noise = partial(torch.randn_like, batch.latent)
-        latents = SAMPLERS[sampler](denoiser, self.noising.schedule, steps, noise)
-        vae = self.previewing_vae()
-        return lit(torch.cat([vae.decode(latent[None], "xy") for latent in latents]))
-
-    def previewing_vae(self) -> Autoencoder:
-        return frozen(self.vae_source, "vae", Autoencoder, AutoencoderConfig).to(self.device)
+        vae = frozen(self.vae_source, "vae", Autoencoder, AutoencoderConfig).to(self.device)
+        shape = batch.latent.shape[1:]
+        return previews(self.unet, vae, self.noising.schedule, self.PREVIEW, batch.prompt, shape)
 
     def save(self, folder: Path) -> None:
         cells = self.side // self.cell
         write_part(folder, self.MAKES[0], self.unet, self.config, sample_size=cells)
 
-    @cached_property
-    def _spreads(self) -> Tensor:
-        variances = [each.tensors["latent"][0].float().var((1, 2)).mean() for each in self.latents]
-        return torch.stack(variances).sqrt() + 1e-3
-
     def _example(self, sample: Sample, side: int, pictured: bool) -> tuple[Tensor, Tensor, Tensor]:
         views = sample.tensors["latent"]
         view = below(len(views))
-        # Courses stay in one place, where the UNet can tell from its own strides that they belong.
-        strides = sample.tensors.get("pitch", torch.full((2,), self.settings.stride)).tolist()
         cells = min(side, self.side) // self.cell
-        latent = cropped(views[view], cells, strides, tiles="details" not in self.LATENTS)
-        prompt = self.noisy_prompt(sample, view, pictured)
+        tiles = "details" not in self.LATENTS
+        latent = cropped(views[view], cells, self.settings.stride, tiles)
+        prompt = sample.tensors["image"][view] if pictured else sample.tensors["text"]
+        prompt = prompt + self.settings.condition_noise * prompt.std() * torch.randn_like(prompt)
         unconditional = sample.tensors["unconditional"]
         if chance(self.settings.unconditional):
             prompt = unconditional
         return latent, prompt, unconditional
+
+
+def previews(
+    unet: UNet,
+    vae: Autoencoder,
+    schedule: Schedule,
+    sampling: tuple[Sampler, int],
+    prompts: Tensor,
+    shape: Sequence[int],
+) -> Tensor:
+    def denoiser(latent: Tensor, timestep: int, step: int) -> Tensor:
+        return predict(unet, latent, torch.tensor([timestep], device=latent.device), prompts, "xy")
+
+    sampler, steps = sampling
+    noise = partial(torch.randn, len(prompts), *shape, device=prompts.device)
+    latents = SAMPLERS[sampler](denoiser, schedule, steps, noise)
+    return lit(torch.cat([vae.decode(latent[None], "xy") for latent in latents]))
+
+
+def first_unet(run: Run, stage: str, prompt_width: int) -> tuple[UNet, UNetConfig]:
+    """The run's latest UNet, or else a new one."""
+    if earlier := run.source("unet", stage):
+        return copy_of(earlier, "unet", guidance_width=None)
+    if run.start:
+        message = "The model %s has no unet/, so training starts from its consistency network."
+        log.warning(message, run.start.name)
+        return copy_of(run.start, "unet_lcm", guidance_width=None)
+    config = replace(run.recipe["unet"], cross_attention_dim=prompt_width)
+    unet = UNet(config)
+    nn.init.zeros_(unet.conv_out.weight)
+    return unet, config
 
 
 @torch.no_grad()

@@ -19,10 +19,7 @@ from tqdm import tqdm
 from ..data.augment import below, from_bytes, randomly_turned, seed, with_ninth
 from ..data.store import Entry, Sample, Store
 from ..loop.run import Run
-from ..recolouring import mean_colour
 from ..rendering import ambient
-from ..starter.preparation import subject_views
-from ..starter.subjects import CODE_WIDTH, subjects
 from .encoders import finished_vae, trained_texture_encoder
 from .multi_encoder import MapEncoder
 
@@ -30,10 +27,7 @@ Kind = Literal["materials", "details", "textures"]
 
 
 def latent_store(run: Run, kind: Kind) -> Store:
-    """A sample holds `latent` and `image` for each view, one `text` and one `unconditional`.
-
-    A subject has a `text` for each view, and its `pitch` in cells, down and across.
-    """
+    """A sample holds `latent` and `image` for each view, one `text` and one `unconditional`."""
     return Store(run.latent_folder / kind)
 
 
@@ -83,25 +77,7 @@ class Encoding:
     def _encode(self, store: Store, number: int, kind: Kind) -> Sample:
         sample = store[number]
         seed(self.run.data.seed, kind, number)
-        if self.run.data.subjects:
-            tensors = self._of_subject(sample)
-        else:
-            tensors = self._of_material(sample, kind)
-        return Sample(sample.name, sample.caption, tensors)
-
-    def _of_subject(self, sample: Sample) -> dict[str, Tensor]:
-        """Its prompts are its codes, which the towers learn to give."""
-        subject = subjects()[sample.name]
-        views = subject_views(subject, from_bytes(sample.tensors["tile"]), self.run.data.views)
-        codes = torch.stack([subject.code(colour) for colour in mean_colour(views)])
-        pitch = torch.tensor(subject.pitch).flip(0) // self.config.pixels_per_cell
-        return {
-            "latent": torch.cat([self._latent(view, "xy") for view in views]),
-            "image": codes,
-            "text": codes.clone(),
-            "unconditional": torch.zeros(CODE_WIDTH),
-            "pitch": pitch.clamp(min=1),
-        }
+        return Sample(sample.name, sample.caption, self._of_material(sample, kind))
 
     def _of_material(self, sample: Sample, kind: Kind) -> dict[str, Tensor]:
         whole = from_bytes(sample.tensors["tile"])

@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from stablematerials.core.errors import BadInput
 from stablematerials.core.request import Tile
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig, Encoder
 from torch import Tensor, nn
 
-from ..cosines import COMPONENTS, cosine_latent
 from ..loop.parts import frozen, warm_start, write_part
 from ..loop.run import Run
 from ..loop.stage import Losses
@@ -28,7 +26,6 @@ SCALE_SAMPLES = 128
 @dataclass(frozen=True)
 class MultiEncoderSettings(AutoencoderSettings):
     kl: float = 1e-6
-    cosines: float = 0.0  # Draws the latent towards a plain linear one.
     adversarial: float = 0.0
     adversarial_from: int = 0
     discriminator_width: int = 64
@@ -40,10 +37,6 @@ class MultiEncoderSettings(AutoencoderSettings):
         super().__post_init__()
         is_split = len(self.latent_split) in (1, len(MAPS)) and all(self.latent_split)
         require(is_split, "a latent_split of one or five counts")
-        fits_cosines = self.latent_split == [len(COMPONENTS)]
-        require(
-            fits_cosines or not self.cosines, f"a latent_split of [{len(COMPONENTS)}] for cosines"
-        )
         require(self.latent_deviation, "a latent_deviation")
         require(self.discriminator_width, "a discriminator_width")
 
@@ -131,9 +124,6 @@ class MultiEncoder(ReconstructionStage):
         made = self.vae.decode(latent, tile).float()
         losses = self.compare(made, real)
         losses["kl"] = settings.kl * kl_divergence(mean, log_variance)
-        if settings.cosines:
-            linear = cosine_latent(real, self.config.pixels_per_cell)
-            losses["cosines"] = settings.cosines * F.smooth_l1_loss(mean, linear, beta=0.2)
         if settings.adversarial and step >= settings.adversarial_from:
             judge = self.discriminator
             losses["adversarial"] = settings.adversarial * fooling(judge, made)

@@ -10,7 +10,6 @@ from ..data.augment import chance, material_batch
 from ..loop.run import Run
 from ..loop.stage import Losses, Stage
 from ..losses import Perceptual, rendering_loss, spectrum_loss
-from ..recolouring import mean_colour, recoloured, sometimes_other_colours
 from ..settings import CropSettings
 
 
@@ -24,7 +23,6 @@ class AutoencoderSettings(CropSettings):
     lpips: float = 0.0
     rendering: float = 0.0
     renders: int = 9
-    recoloured: float = 0.0  # The share of crops that are given a random mean colour.
 
 
 class ReconstructionStage(Stage):
@@ -39,12 +37,7 @@ class ReconstructionStage(Stage):
             self.perceptual = Perceptual()
 
     def draw(self, count: int, side: int) -> Tensor:
-        real = material_batch(self.materials, count, side, self.ninth)
-        if self.settings.recoloured:
-            own = mean_colour(real)
-            new = sometimes_other_colours(own, self.settings.recoloured)
-            real = recoloured(real, own, new).clamp(-1, 1)
-        return real.to(self.device)
+        return material_batch(self.materials, count, side, self.ninth).to(self.device)
 
     def padding(self) -> Tile:
         return "none" if chance(self.settings.unwrapped) else "xy"

@@ -63,7 +63,7 @@ class SemiSupervised(Diffusion):
     def forward(self, step: int) -> Losses:
         settings = self.settings
         count, side = settings.crop(step)
-        tile = self.padding(side)
+        tile = self.padding()
         materials = self.draw(self.latents, count, side)
         timestep = self.timesteps(count, self.noising.levels).clamp(min=1)
         error, fake = self._denoised(materials, timestep, tile)

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import torch
 from stablematerials.core.errors import BadInput
 from stablematerials.files.sources import read_source
 from stablematerials.imaging.maps import to_channels
-from torch import Tensor
 
-from ..data.augment import below, seed, to_bytes
+from ..data.augment import seed, to_bytes
 from ..data.store import Entry, Sample
-from ..recolouring import mean_colour, random_colours, recoloured
+from ..recolouring import mean_colour, recoloured
 from .patterns import laid
 from .subjects import Subject, from_hex, subjects
 
@@ -40,15 +38,3 @@ def _read(subject: Subject, folder: Path) -> Sample:
         whole = recoloured(whole, mean_colour(whole), from_hex(subject.colour)[None])
     tile = to_bytes(whole[0].roll((OFFSET, OFFSET), (1, 2)))
     return Sample(subject.id, subject.names[0], {"tile": tile})
-
-
-def subject_views(subject: Subject, whole: Tensor, count: int) -> Tensor:
-    """Itself, and then shifted along any courses. The second half are in random colours."""
-    views = [whole]
-    for number in range(1, count):
-        view = whole[None]
-        if number >= count / 2:
-            view = recoloured(view, mean_colour(view), random_colours(1)).clamp(-1, 1)
-        across, down = (0 if pitch else below(8) for pitch in subject.pitch)
-        views.append(view[0].roll((down, across), (1, 2)))
-    return torch.stack(views)

@@ -46,7 +46,7 @@ def test_a_crop_wraps_only_what_tiles():
     torch.manual_seed(0)
     columns = torch.arange(32).expand(1, 32, 32)
     for tiles, stride, starts in ((True, 8, {0, 8, 16, 24}), (False, 1, set(range(9)))):
-        rows = [cropped(columns, 24, (stride, stride), tiles)[0, 0] for _ in range(100)]
+        rows = [cropped(columns, 24, stride, tiles)[0, 0] for _ in range(100)]
         assert {int(row[0]) for row in rows} == starts and all(
             (row.diff() % 32 == 1).all() for row in rows
         )
