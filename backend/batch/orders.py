@@ -41,6 +41,8 @@ class Orders:
             for field in fields(request)
             if getattr(request, field.name) != field.default
         }
+        if request.sampler == "lcm" and request.edit != "refine":  # There it asks for diffusion.
+            del given["sampler"]
         if request.image:
             given["image"] = self._digest(Path(request.image))
         if request.mask and request.mask not in HEIGHT_MASKS:
@@ -52,14 +54,14 @@ class Orders:
         # A folder is known by its weights alone, so that it can be moved.
         is_folder = self.folder == home.absolute(self.model)
         given |= {"model": "" if is_folder else self.model, "seed": None, "count": None}
-        return f"{_hashed(given)}-{self._weights_for(request.sampler)}"
+        return f"{_hashed(given)}-{self._weights_for(request.chosen_sampler)}"
 
     def completed(self, key: str, recipe: Recipe) -> str:
         """A key of format 1 lacks the weights, but the fingerprints in the recipe tell."""
         if "-" not in key and recipe.model == self.model:
             with suppress(BadInput):
                 self._opened_model.require_weights(recipe.weights)
-                return f"{key}-{self._weights_for(recipe.request.sampler)}"
+                return f"{key}-{self._weights_for(recipe.request.chosen_sampler)}"
         return key
 
     @cached_property

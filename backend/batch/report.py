@@ -67,7 +67,7 @@ class Clock:
             request.size,
             request.sample_size,
             request.steps,
-            request.sampler,
+            request.chosen_sampler,
             request.edit,
             bool(request.negative),
         )

@@ -103,7 +103,7 @@ class Batch:
     @property
     def _smallest(self) -> Request:
         """With a sampler that the rows use: a model may have the network for only one."""
-        samplers = {row.request.sampler for row in self.rows if row.request}
+        samplers = {row.request.chosen_sampler for row in self.rows if row.request}
         return replace(PROBE, sampler="ddim") if samplers == {"ddim"} else PROBE
 
     def _verdict(self, row: Row) -> tuple[str, ...] | BadInput:

@@ -48,7 +48,7 @@ class Request:
     count: int = 1
     steps: int | None = None
     guidance: float | None = None
-    sampler: Sampler = "lcm"
+    sampler: Sampler | None = None
     tile: Tile | None = None
     edit: str | None = None  # The operation, unless it is to generate.
     source: str | None = None
@@ -80,12 +80,16 @@ class Request:
         check("color", checks.color)
         check("count", checks.integer, 1, MAX_COUNT)
         check("seed", checks.integer, 0, MAX_SEED - self.count + 1)
-        check("steps", checks.integer, 1, MAX_STEPS[self.sampler])
+        check("steps", checks.integer, 1, MAX_STEPS[self.chosen_sampler])
         check("guidance", checks.number, 1, MAX_GUIDANCE)
 
     @property
     def operation(self) -> Operation:
         return OPERATIONS.get(self.edit, IMPORT) if self.edit else GENERATE
+
+    @property
+    def chosen_sampler(self) -> Sampler:
+        return self.sampler or "lcm"
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

@@ -21,7 +21,7 @@ class Condition:
 
 def weigh(request: Request, image: Image.Image | None, guidance: float) -> list[Condition]:
     """The conditions whose predictions are mixed. Their weights sum to 1, and none is 0."""
-    away = guidance - 1 if request.sampler == "ddim" else 0
+    away = guidance - 1 if request.chosen_sampler == "ddim" else 0
     if request.negative:
         away = max(away, NEGATIVE_WEIGHT)
     image_share = 0.0

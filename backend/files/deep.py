@@ -1,4 +1,4 @@
-"""Through OpenImageIO: reading deep pictures and the formats that Pillow lacks, and writing maps.
+"""Through OpenImageIO: reading deep pictures and the formats that Pillow lacks, and writing EXR.
 
 Pixels are (H, W, C) arrays of grey or RGB, perhaps with straight alpha.
 """
@@ -33,7 +33,6 @@ FORMATS = (
     "sgi",
 )
 WHITE_IS_ZERO = 0  # A value of TIFF's PhotometricInterpretation.
-PNG_SUB_FILTER = 16  # Three times as fast as trying every filter, and up to a tenth larger.
 
 
 @dataclass(frozen=True)
@@ -118,9 +117,9 @@ def opened(file: Path) -> Iterator[Reader | None]:
 
 
 @contextmanager
-def writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
-    """Takes a picture in bands from the top: integers as PNG, or float32 as OpenEXR."""
-    output = _library().ImageOutput.create("openexr" if file.suffix == ".exr" else "png")
+def exr_writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
+    """Takes a picture in float32 bands, from the top."""
+    output = _library().ImageOutput.create("openexr")
     # The library gives no error number, and overlooks a disk that fills during the last block.
     cut_short = OSError(errno.ENOSPC, "the file was cut short")
     top = 0
@@ -143,13 +142,9 @@ def writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
 
 
 def _spec(size: Size, band: np.ndarray) -> Any:
-    is_float = band.dtype == np.float32
-    spec = _library().ImageSpec(*size, band.shape[2], "float" if is_float else band.dtype.name)
+    spec = _library().ImageSpec(*size, band.shape[2], "float")
     spec["oiio:UnassociatedAlpha"] = 1
-    spec["compression"] = "zip:1" if is_float else "rle"
-    spec["png:filter"] = PNG_SUB_FILTER
-    if not is_float:
-        spec["oiio:ColorSpace"] = "data"  # Or a normal map would be labelled sRGB.
+    spec["compression"] = "zip:1"
     spec["DateTime"] = ""  # So that equal maps are equal files.
     return spec
 
@@ -161,10 +156,6 @@ def _library() -> Any:
 
 
 def _reads_back(file: Path) -> bool:
-    if file.suffix == ".png":
-        with file.open("rb") as stream:
-            stream.seek(max(0, file.stat().st_size - 8))
-            return stream.read(4) == b"IEND"
     try:
         with opened(file) as reader:
             return reader is not None and reader.pixels().size > 0

@@ -1,8 +1,8 @@
 """From a material's lazy maps to its files, a band of rows at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -17,10 +17,11 @@ from ..core.request import Size
 from ..imaging.colour import srgb_to_linear
 from ..imaging.lazy import LazyImage, fitted
 from ..imaging.maps import STACK
-from . import deep
+from . import deep, png
 from .writing import save_picture
 
 Maps = dict[str, Tensor]  # One piece of each map, by its kind.
+Write = Callable[[np.ndarray], None]  # Takes the next band of rows.
 DTYPES = {8: torch.uint8, 16: torch.uint16, 32: torch.float32}
 OVERVIEW_SIDE = 512
 
@@ -59,7 +60,10 @@ def write_textures(
     overview = []
     compressing: list[Future] = []
     with ExitStack() as stack:
-        writers = [stack.enter_context(_writer(folder / file, stacked.size)) for file in textures]
+        # A thread for each file hands pieces to these. In one pool, all might wait for each other.
+        packers = stack.enter_context(ThreadPoolExecutor())
+        files = [_writer(folder / file, stacked.size, packers) for file in textures]
+        writers = list(map(stack.enter_context, files))
         pool = stack.enter_context(ThreadPoolExecutor())
         for bands, small in _bands(stacked, extras, list(textures.values()), on_block):
             overview.append(small)
@@ -99,12 +103,14 @@ def _bands(
         yield [band.cpu().numpy() for band in bands.values()], torch.cat(reduced, 3).cpu()
 
 
+def _writer(file: Path, size: Size, pool: Executor) -> AbstractContextManager[Write]:
+    if file.suffix == ".png":
+        return png.writer(file, size, pool)
+    return deep.exr_writer(file, size) if file.suffix == ".exr" else _whole_writer(file)
+
+
 @contextmanager
-def _writer(file: Path, size: Size) -> Iterator[Callable[[np.ndarray], None]]:
-    if file.suffix in (".png", ".exr"):
-        with deep.writer(file, size) as write:
-            yield write
-        return
+def _whole_writer(file: Path) -> Iterator[Write]:
     bands: list[np.ndarray] = []  # Pillow takes a picture only whole.
     yield bands.append
     pixels = np.concatenate(bands)

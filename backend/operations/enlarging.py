@@ -10,7 +10,7 @@ from .plan import Plan
 
 def wants_diffusion(plan: Plan, request: Request) -> bool:
     if request.detail == "auto":
-        return plan.runner.has_refiner(request.sampler)
+        return plan.runner.has_refiner(request.chosen_sampler)
     return request.detail == "diffusion"
 
 

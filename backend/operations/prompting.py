@@ -31,7 +31,8 @@ def plan_diffuser(
     """`shape` decides the sample size, and `image` is the prompt, unless the request has them."""
     runner = plan.runner
     model = runner.model
-    if request.sampler == "ddim":
+    sampler = request.chosen_sampler
+    if sampler == "ddim":
         model.require_ddim()
     if request.image:
         image = read_image(request.image, OVERSAMPLING * runner.embedder.processor.side)
@@ -41,7 +42,7 @@ def plan_diffuser(
         plan.pictures[PROMPT_IMAGE] = image
 
     size = request.sample_size or fitted(shape, runner.vae_config.sample_size, SAMPLE_SIZE_STEP)
-    steps = request.steps or (DDIM_STEPS if request.sampler == "ddim" else model.defaults.steps)
+    steps = request.steps or (DDIM_STEPS if sampler == "ddim" else model.defaults.steps)
     guidance = float(request.guidance or model.defaults.guidance)
     conditions = weigh(request, image, guidance)
     plan.settings.update(
@@ -50,6 +51,7 @@ def plan_diffuser(
         negative=request.negative,
         image_weight=request.image_weight,
         sample_size=size,
+        sampler=sampler,
         steps=steps,
         guidance=guidance,
     )
@@ -57,7 +59,7 @@ def plan_diffuser(
         plan.notes.insert(0, STARTER_NOTE)
     for condition in conditions:
         plan.notes += _notes_on(runner.embedder, condition)
-    return Diffuser(runner, conditions, request.sampler, steps, guidance, size, plan.tile)
+    return Diffuser(runner, conditions, sampler, steps, guidance, size, plan.tile)
 
 
 def _notes_on(embedder: Embedder, condition: Condition) -> list[str]:

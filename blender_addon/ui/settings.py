@@ -240,7 +240,7 @@ def restore(settings: Settings, request: Request, picture: bpy.types.Image | Non
     settings.image = picture or settings.image
     settings.image_weight = request.image_weight
     settings.tile = request.tile or "xy"
-    settings.sampler = request.sampler
+    settings.sampler = request.chosen_sampler
     settings.detail = request.detail
     settings.detail_amount = request.detail_amount
     settings.use_seed = request.seed is not None
