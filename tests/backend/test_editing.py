@@ -98,9 +98,9 @@ def test_a_large_repaint_decodes_only_the_patches_under_its_mask(starter, tmp_pa
 
     def repaint():
         finished.clear()
-        return maps_of(
-            starter.repaint(base, "moss", mask=tmp_path / "spot.png", seed=1)[0].folder
-        ), len(finished)
+        mask = tmp_path / "spot.png"
+        (made,) = starter.repaint(base, "moss", mask=mask, seed=1, detail="diffusion")
+        return maps_of(made.folder), len(finished)
 
     sparing, few = repaint()
     monkeypatch.setattr(

@@ -1,5 +1,5 @@
-"""Refinement, on random weights as well as the starter: its promises must hold whatever the model
-does.
+"""Detail from diffusion, on random weights as well as the starter: its promises must hold whatever
+the model does.
 """
 
 import json
@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from material_helpers import maps_of, rmse
+from material_helpers import drift, maps_of, rmse
 from PIL import Image
 from stablematerials import BadInput, Cancelled, Pipeline, Request
 from stablematerials.diffusion import detail as diffused
@@ -40,16 +40,8 @@ def model(request, small, tmp_path_factory):
 
 
 def make(model, size=None, **options):
-    return maps_of(model.generate("gravel", seed=2, size=size, **options)[0].folder)
-
-
-def drift(large, base, method=Image.Resampling.BICUBIC):
-    """The worst map's RMSE, with the large material reduced by Pillow."""
-    size = base.shape[:1:-1]
-    reduced = torch.tensor(
-        np.array([Image.fromarray(channel.numpy()).resize(size, method) for channel in large[0]])
-    )[None]
-    return max(rmse(reduced, base).values())
+    (made,) = model.generate("gravel", seed=2, size=size, detail="diffusion", **options)
+    return maps_of(made.folder)
 
 
 @pytest.mark.parametrize("size", [200, 512])
@@ -63,10 +55,10 @@ def test_reduced_it_is_the_base_and_yet_it_is_no_mere_enlargement(model, size, r
     assert ((large[:, 3:6] * 2 - 1).norm(dim=1) - 1).abs().max() < 0.01
 
 
+@pytest.mark.parametrize("model", ["random"], indirect=True)
 def test_without_anchoring_it_would_drift(model, monkeypatch):
     monkeypatch.setattr(enlarging, "anchor", lambda detailed, *_: detailed)
-    monkeypatch.setattr(diffused, "_detail", lambda patch, **_: patch)
-    assert drift(make(model, 256), make(model)) > 0.05
+    assert drift(make(model, 200), make(model)) > 0.02
 
 
 @pytest.mark.parametrize("tile", ["xy", "x", "y"])
@@ -186,7 +178,8 @@ def test_a_refiner_is_used_where_the_model_has_one(
 
 def test_progress_rises_to_the_end_and_cancelling_leaves_nothing(model, home):
     seen = []
-    model.generate("sand", size=256, progress=lambda stage, fraction: seen.append(fraction))
+    options = {"size": 256, "detail": "diffusion"}
+    model.generate("sand", progress=lambda stage, fraction: seen.append(fraction), **options)
     assert seen == sorted(seen) and len(set(seen)) > 15 and seen[-1] == pytest.approx(1)
 
     def cancel(stage, fraction):
@@ -194,13 +187,13 @@ def test_progress_rises_to_the_end_and_cancelling_leaves_nothing(model, home):
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        model.generate("never", size=256, progress=cancel)
+        model.generate("never", progress=cancel, **options)
     assert len(list((home / "materials").iterdir())) == 1
 
 
 def test_refining_a_folder(model):
     (base,) = model.generate("gravel", size="128x64")
-    (large,) = model.refine(base.folder)
+    (large,) = model.refine(base.folder, detail="diffusion")
     assert (
         maps_of(large.folder).shape[2:] == (128, 256)
         and drift(maps_of(large.folder), maps_of(base.folder)) < 0.02

@@ -42,6 +42,15 @@ def rmse(a, b):
     return {kind: float((a - b)[:, part].square().mean().sqrt()) for kind, part in CHANNELS.items()}
 
 
+def drift(large, base, method=Image.Resampling.BICUBIC):
+    """The worst map's RMSE, with the large material reduced by Pillow."""
+    size = base.shape[:1:-1]
+    reduced = torch.tensor(
+        np.array([Image.fromarray(channel.numpy()).resize(size, method) for channel in large[0]])
+    )[None]
+    return max(rmse(reduced, base).values())
+
+
 def save(path, image, **options):
     """From (1, C, H, W). One channel in a PNG gets 16 bits."""
     path.parent.mkdir(parents=True, exist_ok=True)
