@@ -91,7 +91,9 @@ def test_a_full_card_gives_the_same_materials(monkeypatch, caplog, size, batches
 @pytest.mark.parametrize("detail", ["network", "diffusion"])
 def test_refinement_goes_on_with_one_network_at_a_time(monkeypatch, detail):
     card = Card(monkeypatch)
-    (tight,), (usual,) = (card.generate(size, count=1, size=128, detail=detail) for size in (11, 100))
+    (tight,), (usual,) = (
+        card.generate(size, count=1, size=128, detail=detail) for size in (11, 100)
+    )
     assert (maps_of(tight.folder) - maps_of(usual.folder)).abs().max() < 1.5 / 255
 
 

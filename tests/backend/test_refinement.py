@@ -7,11 +7,9 @@ import random
 import shutil
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from material_helpers import drift, maps_of, rmse
-from PIL import Image
 from stablematerials import BadInput, Cancelled, Pipeline, Request
 from stablematerials.diffusion import detail as diffused
 from stablematerials.imaging import enlarging, patches

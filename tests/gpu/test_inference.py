@@ -24,7 +24,11 @@ JOBS = {
     "candidates": {"text": "red brick wall", "negative": "moss", "count": 3},
     "picture": {"image": "picture.png", "tile": "x"},
     "ddim": {"text": "gravel", "sampler": "ddim", "steps": 4},
-    "large": {"text": "gravel", "size": 2 * OWN},
+    "large": {"text": "gravel", "size": 5 * OWN, "color": "#8A6F4D"},
+    "large by diffusion": {"text": "gravel", "size": 2 * OWN, "detail": "diffusion"},
+    "large vary": {"edit": "vary", "source": "large"},
+    "large repaint": {"edit": "repaint", "source": "large", "text": "moss", "mask": "mask.png"},
+    "refine by the network": {"edit": "refine", "source": "source"},
     "vary": {"edit": "vary", "source": "source"},
     "repaint": {"edit": "repaint", "source": "source", "text": "moss", "mask": "mask.png"},
     "refine": {"edit": "refine", "source": "source", "strength": 0.3},
@@ -36,8 +40,10 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     config = shutil.copytree(STARTER, folder / "model") / "vae/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": OWN}))
-    (made,) = Pipeline.load(folder / "model", "cpu").generate("oak planks", seed=1, out=folder)
-    made.folder.rename(folder / "source")
+    pipeline = Pipeline.load(folder / "model", "cpu")
+    for name, size in {"source": OWN, "large": 4 * OWN}.items():
+        (made,) = pipeline.generate("oak planks", size=size, seed=1, out=folder)
+        made.folder.rename(folder / name)
     (folder / "source/latent.safetensors").unlink()  # So that the encoder runs too.
     Image.new("RGB", (40, 30), "olive").save(folder / "picture.png")
     Image.linear_gradient("L").save(folder / "mask.png")
