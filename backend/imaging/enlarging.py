@@ -59,6 +59,7 @@ class Enlargement:
     source: DetailSource
     start: Size
     size: Size
+    is_read_once: bool = True  # Its result.
 
     @property
     def levels(self) -> list[Size]:
@@ -70,7 +71,7 @@ class Enlargement:
     @property
     def cost(self) -> float:
         """A last level that is computed as it is read counts as part of the writing."""
-        levels = self.levels[:-1] if self._anchors_early else self.levels
+        levels = self.levels[:-1] if self._streams else self.levels
         return sum(map(math.prod, levels)) * self.source.cost
 
     def run(
@@ -85,7 +86,7 @@ class Enlargement:
         for index, size in enumerate(self.levels):
             on_work = meter.part(f"Refining at {max(size)} px", math.prod(size) * self.source.cost)
             is_last = index == len(self.levels) - 1
-            is_read_once = is_last and self._anchors_early
+            is_read_once = is_last and self._streams
             wanted = mask if is_last else None
             level = Level(size, seed, relief / max(size), on_work, wanted, is_read_once)
             current = self.source.enlarge(current, level)
@@ -100,6 +101,10 @@ class Enlargement:
         """Then the large levels need neither be kept nor compared."""
         growth = min(self.size[0] / self.start[0], self.size[1] / self.start[1])
         return self.source.keeps_coarse and growth >= 4
+
+    @property
+    def _streams(self) -> bool:
+        return self.is_read_once and self._anchors_early
 
     def _side(self, axis: int, doublings: int) -> int:
         side = min(self.start[axis] * 2**doublings, self.size[axis])

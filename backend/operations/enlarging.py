@@ -27,6 +27,6 @@ def by_diffusion(
 def by_network(plan: Plan, request: Request, start: Size) -> Enlargement:
     plan.settings.update(detail="network")
     detail = NetworkDetail(plan.runner, request.detail_amount)
-    enlargement = Enlargement(detail, start, plan.size)
+    enlargement = Enlargement(detail, start, plan.size, is_read_once=not plan.measures_result)
     plan.use(detail.networks, enlargement.cost)
     return enlargement

@@ -42,6 +42,7 @@ class Plan(ABC):
         self.seeds = request.seeds()
         self.name = request.text  # The folders are named after it.
         self.color = request.color
+        self.measures_result = bool(self.color)  # Then the maps are read before they are written.
         self.networks: list[LoadedNetwork] = []
         self.cost = 0.0  # Of one material, as a `Meter` counts.
         self.notes: list[str] = []  # What the user should know about the result.

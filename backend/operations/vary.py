@@ -19,8 +19,9 @@ class Vary(Edit):
         self.strength = request.strength or STRENGTHS["near"]
         self.settings.update(strength=self.strength)
         self.diffuser = self.plan_diffuser(request)
-        self.drawing = Drawing(self, request, self.diffuser, self.strength)
         self.keeps_means = not self._has_new_prompt(request)
+        self.measures_result |= self.keeps_means
+        self.drawing = Drawing(self, request, self.diffuser, self.strength)
         if self.extras:
             kinds = ", ".join(self.extras)
             self.notes.append(f"These maps are the original's, as no model makes them: {kinds}.")
