@@ -62,7 +62,13 @@ class _Wrap(torch.autograd.Function):
 
 
 def _wrapped(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
-    return window(x, range(-top, x.shape[2] + bottom), left, right, "xy")
+    height, width = x.shape[2:]
+    if not torch.compiler.is_compiling():
+        return window(x, range(-top, height + bottom), left, right, "xy")
+    # One lookup, which the compiler fuses with the layer before.
+    rows = torch.arange(height - top, 2 * height + bottom, device=x.device) % height
+    columns = torch.arange(width - left, 2 * width + right, device=x.device) % width
+    return x.permute(0, 2, 3, 1)[:, rows[:, None], columns].permute(0, 3, 1, 2)
 
 
 def window(x: Tensor, rows: range, left: int, right: int, tile: Tile) -> Tensor:
