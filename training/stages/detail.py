@@ -5,19 +5,15 @@ alone it leaves a surface too smooth, and patterned. The other terms ask for as 
 original has, of its kind, and drawn from the noise.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
 import torch
 import torch.nn.functional as F
-from stablematerials.imaging.maps import (
-    BASECOLOR,
-    HEIGHT,
-    NORMAL_XY,
-    ROUGHNESS,
-    unit_normal,
-)
+from stablematerials.imaging.maps import BASECOLOR, HEIGHT, NORMAL_XY, ROUGHNESS, unit_normal
+from stablematerials.imaging.tiling import slope
 from stablematerials.networks.detail import (
     CHANNELS,
     MARGIN,
@@ -48,6 +44,7 @@ class DetailSettings(PixelSettings):
 
     side: int = 192
     reductions: list[float] = field(default_factory=lambda: [1.0, 1.0, 1.41, 2.0])
+    inlaid: float = 0.1  # The share of crops that become two surfaces with a clean outline.
     softened: float = 0.2  # The share of inputs that are blurred.
     compressed: float = 0.15  # The share that went through JPEG.
     first_doubling: float = 0.35  # Its share of the loss.
@@ -101,6 +98,7 @@ class Detail(PixelStage):
         with self._exactly():
             batch = self.crops.draw(settings.micro_batch)
             real = _varied(batch.channels)
+            real = sometimes(settings.inlaid, _inlaid(real), real)
             given = self._degraded(_reduced(real, 4)).repeat(2, 1, 1, 1)  # For two draws.
             originals = _reduced(real, 2), real
         # At their own size, sets show their files' compression, which nothing should imitate.
@@ -146,7 +144,7 @@ class Detail(PixelStage):
 
     def _degraded(self, clean: Tensor) -> Tensor:
         given = sometimes(self.settings.softened, blurred(clean, uniform(clean, 0.3, 0.9)), clean)
-        quality = uniform(given, 50, 95)
+        quality = uniform(given, 65, 98)
         files = [
             self.jpeg(given[:, BASECOLOR], quality),
             self.jpeg(unit_normal(given[:, NORMAL_XY]), quality, halves_chroma=False)[:, :2],
@@ -192,6 +190,24 @@ def _varied(channels: Tensor) -> Tensor:
     varied = with_varied_colour(channels)
     varied[:, NORMAL_XY] = unit_normal(varied[:, NORMAL_XY] * uniform(varied, 0.5, 1.3))[:, :2]
     return _without_height(sometimes(0.5, varied, channels))
+
+
+def _inlaid(channels: Tensor) -> Tensor:
+    """Each crop with the next, in patches or stripes, half of them plain. Few scans are clean."""
+    count, _, side, _ = channels.shape
+    device = channels.device
+    mean = channels.mean((2, 3), keepdim=True)
+    surfaces = torch.lerp(mean, channels, uniform(mean, -1, 1).clamp(min=0))
+
+    patches = _enlarged(torch.randn(count, 1, side // 32, side // 32, device=device), 32)
+    angle = sometimes(0.5, uniform(mean, 0, math.pi), (uniform(mean) < 0.5) * math.pi / 2)
+    steps = torch.arange(side, device=device)
+    along = steps * angle.cos() + steps[:, None] * angle.sin()
+    stripes = (along * uniform(mean, 0.04, 0.2)).sin() - uniform(mean, 0, 0.97)
+    level = sometimes(0.5, patches, stripes)
+    pixels_inside = level / (slope(level).norm(dim=1, keepdim=True) + 1e-6)
+    cover = (pixels_inside / uniform(mean, 1, 2.5) + 0.5).clamp(0, 1)
+    return torch.lerp(surfaces, surfaces.roll(1, 0), cover)
 
 
 def _without_height(channels: Tensor) -> Tensor:
