@@ -58,7 +58,8 @@ class Pipeline:
         """
         use_huge_pages()
         chosen = choose_device(str(device))
-        return cls(Runner(Model(model), chosen, precisions(chosen, precision)))
+        dtypes = precisions(chosen, precision)
+        return cls(Runner(Model(model), chosen, dtypes, is_automatic=precision == "auto"))
 
     def generate(
         self,

@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# A worker that tuned itself would compete with the tests, and change its rounding between them.
+os.environ["STABLEMATERIALS_TUNE"] = "0"
 
 
 def pytest_addoption(parser):

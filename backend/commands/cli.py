@@ -134,6 +134,12 @@ def doctor(arguments: Namespace) -> int:
     return int(failed)
 
 
+def tune(arguments: Namespace) -> int:
+    from .tune import tune
+
+    return tune(arguments)
+
+
 def training(name: str, arguments: Namespace) -> int:
     try:
         from stablematerials.training import commands
@@ -191,6 +197,12 @@ def parser() -> Parser:
     command = commands.add_parser("doctor", help="check this machine and its model")
     add_model_arguments(command)
     command.set_defaults(run=doctor)
+
+    command = commands.add_parser("tune", help="find the speed-ups that work on this machine")
+    add_model_arguments(command)
+    command.add_argument("--again", action="store_true", help="forget what was found before")
+    command.add_argument("--child", action="store_true", help=SUPPRESS)
+    command.set_defaults(run=tune)
 
     for name, added in add_training_commands(commands).items():
         added.set_defaults(run=partial(training, name))

@@ -25,6 +25,7 @@ from ..runtime.devices import describe
 from ..runtime.layout import PARTS
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.runner import Runner
+from ..tuning.trials import tunable, untried
 
 PACKAGES = ("torch", "open_clip_torch", "numpy", "pillow")
 # Irregular surfaces with clear relief: a straight joint on the wrap would pass for a seam.
@@ -63,6 +64,7 @@ def examine(runner: Runner, progress: Progress) -> Iterator[Finding]:
         yield Finding("note", STARTER_NOTE)
     weights = [f"{part} {model.fingerprint(part)}" for part in PARTS if model.has(part)]
     yield Finding("weights", ", ".join(weights))
+    yield from tuning_findings(runner)
     materials = []
     for index, prompt in enumerate(PROMPTS):
         progress("Making test materials", index / (len(PROMPTS) + 2))
@@ -80,6 +82,16 @@ def examine(runner: Runner, progress: Progress) -> Iterator[Finding]:
             yield check()
         except Exception as error:  # The other checks are worth having all the same.
             yield Finding(name, explain(error).problem, False)
+
+
+def tuning_findings(runner: Runner) -> Iterator[Finding]:
+    for network in tunable(runner):
+        for name, verdict in network.verdicts.read().items():
+            if verdict.outcome != "needless":
+                text = f"{network.part}, {name}: {verdict.outcome}"
+                yield Finding("tuning", f"{text} ({verdict.reason})" if verdict.reason else text)
+        if names := ", ".join(variant.name for variant in untried(network)):
+            yield Finding("tuning", f"{network.part}, not yet tried: {names}")
 
 
 def check_seams(channels: Tensor) -> Finding:

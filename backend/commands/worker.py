@@ -22,6 +22,7 @@ from ..core.progress import Progress
 from ..core.request import Request
 from ..core.text import quote
 from ..core.version import PROTOCOL_VERSION, VERSION
+from ..tuning import idle
 
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
@@ -56,6 +57,8 @@ class Worker:
         self.saving = False
         self.pipeline: Pipeline | None = None
         self.pipeline_key: object = None
+        self.precision = "auto"
+        self.tuning = idle.IdleTuning()
 
     def send(self, event: str, id: int | None, **fields: Any) -> None:
         # If the parent has gone, `listen` is about to notice.
@@ -83,11 +86,23 @@ class Worker:
 
     def work(self) -> NoReturn:
         while True:
-            job = self.waiting.get()
+            job = self._next_job()
             event, fields = self._run(job)
             self.saving = False
             del self.unfinished[job.id]
             self.send(event, job.id, **fields)
+
+    def _next_job(self) -> Job:
+        with suppress(queue.Empty):
+            return self.waiting.get(timeout=idle.IDLE_SECONDS)
+        try:
+            if self.pipeline:
+                self.tuning.start(self.pipeline.runner, self.precision)
+        except Exception:  # Such as a model that has been deleted, which its next job will report.
+            traceback.print_exc()
+        job = self.waiting.get()
+        self.tuning.stop()
+        return job
 
     def _accept(self, line: bytes) -> None:
         id = None
@@ -176,6 +191,7 @@ class Worker:
             self._unload()
             self.pipeline = fresh
             self.pipeline_key = key
+            self.precision = settings.get("precision", "auto")
         return self.pipeline
 
     def _sheet(
@@ -205,6 +221,7 @@ class Worker:
         from ..runtime.download import download, offer
 
         self._unload()  # Windows cannot replace a file that is mapped.
+        self.tuning.wait()
         offered = offer(**options, progress=progress)
         self.send("offer", id, text=str(offered))
         download(offered, progress)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import platform
 import re
 from contextlib import suppress
@@ -88,6 +89,13 @@ def describe(device: torch.device) -> str:
         kind = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         return f"cpu, {kind}, {torch.get_num_threads()} threads"
     return str(device)
+
+
+def free_memory(device: torch.device) -> float:
+    """In bytes, where the device has memory of its own."""
+    if device.type in ("cuda", "xpu"):
+        return getattr(torch, device.type).mem_get_info(device)[0]
+    return math.inf
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

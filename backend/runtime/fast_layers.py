@@ -33,11 +33,11 @@ class ProductConv(nn.Module):
         super().__init__()
         self.weight = conv.weight
         self.bias = conv.bias
-        self.stride = conv.stride[0]
+        self.stride = conv.stride
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:
         assert self.bias is not None
-        return convolve(x, self.weight, self.bias, self.stride, tile)
+        return convolve(x, self.weight, self.bias, self.stride[0], tile)
 
 
 class Pointwise(nn.Module):

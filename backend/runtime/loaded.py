@@ -1,24 +1,32 @@
 """One network of a model, loaded when first needed."""
 
+import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..core.errors import BadInput, Failure
+from ..core.faults import is_out_of_memory
 from ..imaging.lazy import HOST
 from .batches import in_batches
 from .devices import NAMES
+from .half_copies import HalfCopy
+from .layout import weights_file
 from .memory import MemoryBudget
 from .model import Model
 from .placement import Placement
 from .precision import Precisions, is_sound
 from .variants import VARIANTS, Call, Network, Variant, caller, tune
-from .verdicts import Verdicts
+from .verdicts import Verdict, Verdicts
 
+Result = TypeVar("Result")
 Check = Callable[[Tensor], Tensor | bool]
 CALLS_AHEAD = 4  # With more, progress and cancelling would lag on a slow card.
+log = logging.getLogger(__name__)
 
 
 class _Unsound(Exception):
@@ -48,6 +56,7 @@ class LoadedNetwork(Generic[Network]):
         self.memory.networks.add(self)
         self.loaded: tuple[Network, Call] | None = None
         self.applied: list[Variant] = []
+        self.on_trial: set[str] | None = None  # The tuner's choice, in place of the verdicts.
         self._unread: list[Tensor | bool] | None = None
 
     @property
@@ -60,9 +69,25 @@ class LoadedNetwork(Generic[Network]):
 
     @property
     def place(self) -> Placement:
+        place = self.usual_place
+        chosen = [variant.dtype for variant in self.applied if variant.dtype]
+        return Placement(place.device, chosen[0]) if chosen else place
+
+    @property
+    def usual_place(self) -> Placement:
+        """Before any variant has changed it."""
         if self.part in self.memory.on_host:
             return Placement(HOST, torch.float32)
         return Placement(self.device, self.precisions.current)
+
+    @property
+    def allowed(self) -> list[Variant]:
+        place = self.usual_place
+        return [variant for variant in self.variants if variant.suits(place)]
+
+    @property
+    def half_copy(self) -> HalfCopy:
+        return HalfCopy(self.model.folder / weights_file(self.part), self.place)
 
     @property
     def precision(self) -> str:
@@ -70,7 +95,7 @@ class LoadedNetwork(Generic[Network]):
 
     @property
     def verdicts(self) -> Verdicts:
-        return Verdicts(self.fingerprint, self.place)
+        return Verdicts(self.fingerprint, self.usual_place)
 
     @property
     def tuned(self) -> list[str]:
@@ -82,17 +107,21 @@ class LoadedNetwork(Generic[Network]):
         return self.loaded is not None
 
     def load(self) -> Network:
-        network, _ = self.memory.retrying(self, self._load)
+        network, _ = self._attempt(self._load)
         return network
 
     def unload(self) -> None:
         self.loaded = None
 
+    def write_half_copy(self) -> None:
+        if self.half_copy.is_wanted:
+            self.half_copy.write(self.model.load(self.part, self.build, self.config_type))
+
     def run(self, method: Call, *arguments: Any, check: Check = is_sound) -> Tensor:
         """Call a method of the network, in the narrowest precision that passes `check`."""
         attempt = partial(self._call, method, arguments)
         while True:
-            result = self.memory.retrying(self, attempt, batch=len(arguments[0]))
+            result = self._attempt(attempt, batch=len(arguments[0]))
             passed = check(result)
             if self._unread is not None:
                 self._unread.append(passed)
@@ -120,13 +149,40 @@ class LoadedNetwork(Generic[Network]):
                 self._unread = None
         return work()
 
+    @property
+    def _has_suspects(self) -> bool:
+        return bool(self.tuned) and self.on_trial is None
+
+    def _attempt(self, work: Callable[[], Result], batch: int = 1) -> Result:
+        """A variant that passed its trial may fail later, as when its compiler is removed."""
+        try:
+            return self.memory.retrying(self, work, batch)
+        except Exception as error:
+            if not self._has_suspects or isinstance(error, Failure) or is_out_of_memory(error):
+                raise
+            verdict = Verdict("failed", f"{type(error).__name__}, in a job")
+        with suppress(OSError):  # First, since a GPU's fault may leave this process no second try.
+            for name in self.tuned:
+                self.verdicts.record(name, verdict)
+        self._drop_tuned()
+        return self.memory.retrying(self, work, batch)
+
     def _read_checks(self) -> None:
         checks = self._unread or []
         self._unread = []
         if not all(checks):
             raise _Unsound
 
+    def _drop_tuned(self) -> None:
+        log.warning("%s continues without %s.", self.part, ", ".join(self.tuned))
+        self.variants = [variant for variant in self.variants if not variant.needs_trial]
+        self.applied = []
+        self.unload()
+
     def _widen(self) -> None:
+        if self._has_suspects:
+            self._drop_tuned()
+            return
         if self.place.dtype == torch.float32 or not self.precisions.wider:
             problem = f"{self.part} gives non-finite or constant values even in fp32"
             raise self.model.damaged(problem)
@@ -138,21 +194,29 @@ class LoadedNetwork(Generic[Network]):
             self.memory.make_way()
             # Now, so that it describes the weights in use should the file change.
             self.model.fingerprint(self.part)
-            place = self.place
             self.applied = self._chosen_variants()
-            network = self.model.load(self.part, self.build, self.config_type, place)
+            place = self.place
+            network = self._read(place)
             self.loaded = tune(network, place, self.applied), caller(place, self.applied)
         return self.loaded
 
+    def _read(self, place: Placement) -> Network:
+        read = partial(self.model.load, self.part, self.build, self.config_type, place)
+        copy = self.half_copy.file
+        if copy.is_file():
+            with suppress(BadInput):
+                return read(copy)
+            with suppress(OSError):
+                copy.unlink()  # It is damaged, and the tuner will write another.
+        return read()
+
     def _chosen_variants(self) -> list[Variant]:
-        kept = self.verdicts.kept()
-        return [
-            variant
-            for variant in self.variants
-            if variant.suits(self.place)
-            and (variant.name in kept or not variant.needs_trial)
-            and not (variant.takes_memory and self.memory.is_tight)
-        ]
+        kept = self.verdicts.kept() if self.on_trial is None else self.on_trial
+        chosen = [each for each in self.allowed if each.name in kept or not each.needs_trial]
+        if self.memory.is_tight:
+            chosen = [each for each in chosen if not each.takes_memory]
+        excluded = {each.excludes for each in chosen}
+        return [each for each in chosen if each.name not in excluded]
 
     def _call(self, method: Call, arguments: tuple[Any, ...]) -> Tensor:
         network, call = self._load()

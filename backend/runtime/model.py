@@ -126,10 +126,14 @@ class Model:
         build: Callable[[Settings], Network],
         kind: type[Settings],
         place: Placement | None = None,
+        copy: Path | None = None,
     ) -> Network:
-        """A network whose weights are mapped from its file, unless `place` converts them."""
+        """A network whose weights are mapped from its file, unless `place` converts them.
+
+        `copy` is read in place of that file.
+        """
         config = self.config(part, kind)
-        file = self.folder / weights_file(part)
+        file = copy or self.folder / weights_file(part)
         blaming_config = self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError)
         with blaming_config, torch.device("meta"):
             network = build(config)

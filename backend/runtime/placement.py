@@ -21,9 +21,12 @@ class Placement:
     def holds_as_stored(self, network: nn.Module) -> bool:
         return self.is_plain and all(each.dtype == self.dtype for each in network.parameters())
 
-    def convert(self, network: nn.Module, name: str, weight: Tensor, copy: bool = False) -> Tensor:
+    def dtype_of(self, network: nn.Module, name: str) -> torch.dtype:
         stays_wide = name.startswith(getattr(network, "ALWAYS_FP32", ()))
-        dtype = torch.float32 if stays_wide else self.dtype
+        return torch.float32 if stays_wide else self.dtype
+
+    def convert(self, network: nn.Module, name: str, weight: Tensor, copy: bool = False) -> Tensor:
+        dtype = self.dtype_of(network, name)
         layout = torch.preserve_format
         if weight.ndim == 4 and not self.is_plain:
             layout = memory_layout(self.device)

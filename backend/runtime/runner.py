@@ -18,19 +18,28 @@ from .loaded import LoadedNetwork
 from .memory import MemoryBudget
 from .model import Model
 from .precision import is_finite
+from .variants import VARIANTS
 
 PIXELS_AT_ONCE = 8 * 512 * 512
 
 
 class Runner:
-    def __init__(self, model: Model, device: torch.device, dtypes: Sequence[torch.dtype]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        device: torch.device,
+        dtypes: Sequence[torch.dtype],
+        is_automatic: bool = False,
+    ) -> None:
+        """Only if the precision `is_automatic` may the tuner change it."""
         self.model = model
         self.device = device
         self.memory = MemoryBudget(device)
         # On a CPU, converting CLIP's weights would take longer than running it once.
         clip_dtypes = [torch.float32] if device.type == "cpu" else dtypes
         self.embedder = Embedder(model, device, clip_dtypes, self.memory)
-        running = device, dtypes, self.memory
+        variants = [each for each in VARIANTS if is_automatic or not (each.dtype or each.is_lossy)]
+        running = device, dtypes, self.memory, [each for each in variants if not each.is_lossy]
         self.vae = LoadedNetwork(model, "vae", Autoencoder, AutoencoderConfig, *running)
         self.detail = LoadedNetwork(
             Model(PIXEL_NETWORKS), "detail", DetailNetwork, DetailConfig, *running
@@ -40,6 +49,8 @@ class Runner:
             return LoadedNetwork(model, part, UNet, UNetConfig, *running)
 
         self.unets = {sampler: unet(part) for sampler, part in UNETS.items()}
+        # Only here can a loss be judged in a few steps. The decoder's would terrace the height.
+        self.unets["lcm"].variants = variants
         self.refiners = {sampler: unet(part) for sampler, part in REFINERS.items()}
 
     @cached_property

@@ -15,7 +15,7 @@ from ..core.version import VERSION
 from .devices import NAMES, describe
 from .placement import Placement
 
-Outcome = Literal["kept", "wrong", "slower", "failed", "crashed"]
+Outcome = Literal["kept", "wrong", "no faster", "needless", "failed", "crashed"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,14 @@ class Verdicts:
     def kept(self) -> set[str]:
         return {name for name, verdict in self.read().items() if verdict.outcome == "kept"}
 
-    def write(self, verdicts: dict[str, Verdict]) -> None:
-        stored = {name: asdict(verdict) for name, verdict in verdicts.items()}
+    def record(self, name: str, verdict: Verdict | None) -> None:
+        """None leaves the variant untried."""
+        verdicts = self.read() | {name: verdict}
+        stored = {name: asdict(each) for name, each in verdicts.items() if each}
         disk.write_whole(self.file, json.dumps(stored, indent=2))
+
+    def forget(self) -> None:
+        self.file.unlink(missing_ok=True)
 
 
 def _driver(device: torch.device) -> str:

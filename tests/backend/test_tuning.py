@@ -4,22 +4,26 @@ import os
 import random
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from stablematerials import Cancelled
 from stablematerials.diffusion.detail import _detail
-from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
+from stablematerials.files.background import overlapped
+from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig, SpatialAttention
 from stablematerials.networks.layers import Conv
 from stablematerials.networks.unet import UNet, UNetConfig
-from stablematerials.runtime import convolutions
+from stablematerials.runtime import attention, convolutions
+from stablematerials.runtime.devices import fast_halves
 from stablematerials.runtime.fast_layers import ProductConv
 from stablematerials.runtime.loaded import LoadedNetwork
 from stablematerials.runtime.model import Model
 from stablematerials.runtime.norm import FastGroupNorm
 from stablematerials.runtime.placement import Placement
-from stablematerials.runtime.variants import Variant, tune
+from stablematerials.runtime.variants import LAYER_VARIANTS, TRIALS, Variant, tune
 
 CPU = torch.device("cpu")
 SET_BY_LIBRARIES = ("THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM")
@@ -141,3 +145,57 @@ def test_variants_apply_in_their_order_and_only_where_they_suit(small):
     assert called == ["outer", "inner"]
     fast = LoadedNetwork(*loading).run(Autoencoder.decode, latent, "xy")
     assert 0 < (fast - plain).norm() / plain.norm() < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "variant",
+    [each for each in TRIALS if each.name != "triton" and each.replace],
+    ids=lambda variant: variant.name,
+)
+def test_each_trial_computes_the_plain_layers(variant, dtype, monkeypatch):
+    if dtype == torch.bfloat16 and not fast_halves(CPU):
+        pytest.skip("oneDNN needs bf16 units")
+    monkeypatch.setattr(attention, "QUERIES_ON_CPU", 5)
+    torch.manual_seed(0)
+    config = UNetConfig(
+        *(3, 3, [64, 80], ["DownBlock2D"] * 2, ["UpBlock2D"] * 2),
+        layers_per_block=1,
+        attention_head_dim=2,
+        cross_attention_dim=6,
+        norm_num_groups=2,
+    )
+    networks = torch.nn.ModuleList([UNet(config), SpatialAttention(264, 2)]).requires_grad_(False)
+    inputs = torch.randn(2, 3, 4, 6), torch.tensor([500]), torch.randn(2, 6), torch.ones(1), "x"
+    picture = torch.randn(2, 264, 3, 4)
+
+    def answers(networks, dtype):
+        attended = networks[1](picture.to(dtype)).float() - picture
+        return torch.cat([networks[0](*inputs).flatten(), attended.flatten()])
+
+    def kinds():
+        return [(type(each), getattr(each, "kernel", None)) for each in networks.modules()]
+
+    exact = answers(networks, torch.float32)
+    place = Placement(CPU, dtype)
+    tune(networks, place, [each for each in LAYER_VARIANTS if each.name != variant.excludes])
+    before = kinds()
+    tune(networks, place, [Variant(variant.name, replace=variant.replace)])
+    assert kinds() != before
+    limit = 0.05 if variant.is_lossy or dtype == torch.bfloat16 else 1e-5
+    assert (answers(networks, dtype) - exact).norm() / exact.norm() < limit
+
+
+def test_writing_overlaps_and_a_cancel_loses_nothing_that_was_made():
+    second_has_begun = threading.Event()
+
+    def tasks():
+        yield lambda: second_has_begun.wait(60) and "first"
+        yield lambda: second_has_begun.set() or "second"
+        raise Cancelled
+
+    results = []
+    with pytest.raises(Cancelled):
+        for result in overlapped(tasks(), 2):
+            results.append(result)
+    assert results == ["first", "second"]

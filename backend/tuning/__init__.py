@@ -1,0 +1,1 @@
+"""Trying speed-ups on the user's own model and device."""

@@ -1,0 +1,232 @@
+"""Trying speed-ups on the machine itself: what is kept, what is not, and who waits for it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+import tuning_helpers
+from material_helpers import maps_of, record_of, rmse
+from stablematerials import Pipeline
+from stablematerials.networks.layers import Conv
+from stablematerials.runtime import half_copies, variants
+from stablematerials.runtime.layout import STARTER, weights_file
+from stablematerials.runtime.verdicts import Verdict
+from stablematerials.tuning import probes
+from stablematerials.tuning.process import Supervisor
+from stablematerials.tuning.trials import ShortOfMemory, Tuner, untried
+from tuning_helpers import before, fast, named, runner_with
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """The starter, at a size that takes no time."""
+    monkeypatch.setattr(probes, "TIMING_SECONDS", 0)
+    config = shutil.copytree(STARTER, tmp_path / "model") / "vae/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": 128}))
+    return tmp_path / "model"
+
+
+def outcomes(network):
+    return {name: verdict.outcome for name, verdict in network.verdicts.read().items()}
+
+
+def supervisor(model, *names):
+    return Supervisor([sys.executable, tuning_helpers.__file__, model, *names])
+
+
+def make(runner):
+    (made,) = Pipeline(runner).generate("sand", seed=1, steps=2)
+    return made.folder
+
+
+def test_only_what_agrees_and_is_faster_is_kept_and_recorded(model):
+    expected = {
+        "wrong": "wrong",
+        "wrong on one axis": "wrong",
+        "overflowing": "wrong",
+        "slow": "no faster",
+        "needless": "needless",
+        "good": "kept",
+    }
+    runner = runner_with(model, named(*expected))
+    assert record_of(make(runner))["model"]["variants"]["unet_lcm"] == []
+    assert Tuner(runner).run()
+    assert outcomes(runner.unets["lcm"]) == expected
+    later = runner_with(model, named(*expected))
+    assert record_of(make(later))["model"]["variants"]["unet_lcm"] == ["good"]
+    assert not untried(later.unets["lcm"])
+
+
+def test_what_crashes_or_fails_is_tried_once_and_the_rest_goes_on(model):
+    lines = []
+    assert supervisor(model, "raising", "crashing", "good").run(lines.append) == 0
+    assert lines == [f"Trying unet_lcm: {name}" for name in ("raising", "crashing", "good")]
+    found = outcomes(runner_with(model, []).unets["lcm"])
+    assert found == {"raising": "failed", "crashing": "crashed", "good": "kept"}
+
+
+@pytest.mark.large
+def test_a_hang_counts_as_a_crash(model, monkeypatch):
+    monkeypatch.setenv("PATIENCE", "1")
+    assert supervisor(model, "hanging").run(print) == 0
+    assert outcomes(runner_with(model, []).unets["lcm"]) == {"hanging": "crashed"}
+
+
+def test_a_trial_that_is_stopped_is_left_for_another_time(model):
+    unet = runner_with(model, []).unets["lcm"]
+    running = supervisor(model, "hanging")
+    seen = []
+    assert running.run(lambda line: seen.append(outcomes(unet)) or running.stop()) != 0
+    assert seen == [{"hanging": "crashed"}]
+    assert outcomes(unet) == {}
+
+
+def test_a_lack_of_memory_says_nothing_about_a_variant(model):
+    def run_out():
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    runner = runner_with(model, [fast("hungry", wrap=before(run_out))])
+    with pytest.raises((ShortOfMemory, torch.OutOfMemoryError)):
+        Tuner(runner).run()
+    assert outcomes(runner.unets["lcm"]) == {}
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("raising", "failed"), ("overflowing", "kept")])
+def test_a_job_survives_a_variant_that_was_kept(name, outcome, model):
+    expected = maps_of(make(runner_with(model, [])))
+    runner = runner_with(model, named(name))
+    runner.unets["lcm"].verdicts.record(name, Verdict("kept"))
+    made = make(runner)
+    assert torch.equal(maps_of(made), expected)
+    assert record_of(made)["model"]["variants"]["unet_lcm"] == []
+    assert outcomes(runner.unets["lcm"]) == {name: outcome}
+
+
+def test_verdicts_belong_to_one_model_precision_and_torch(model, small, monkeypatch):
+    def kept(model, precision):
+        return Pipeline.load(model, "cpu", precision).runner.vae.verdicts.kept()
+
+    verdicts = Pipeline.load(model, "cpu", "fp32").runner.vae.verdicts
+    verdicts.record("good", Verdict("kept"))
+    assert kept(model, "fp32") == {"good"}
+    assert not kept(model, "bf16") and not kept(small, "fp32")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "__version__", "2.99.0")
+        assert not kept(model, "fp32")
+    for damage in ("{", "[]", '{"good": 1}'):
+        verdicts.file.write_text(damage)
+        assert not kept(model, "fp32")
+
+
+def test_int8_is_kept_within_its_limit_and_a_coarser_control_is_not(model):
+    def coarse(layer):
+        if isinstance(layer, Conv):
+            unit = layer.weight.abs().max() / 3
+            layer.weight = torch.nn.Parameter((layer.weight / unit).round() * unit)
+        return layer
+
+    (int8,) = (each for each in variants.TRIALS if each.name == "int8 linear layers")
+    control = fast("control", replace=coarse, wrap=before(lambda: None), is_lossy=True)
+    trials = [control, replace(int8, excludes="drag")]
+    runner = runner_with(model, trials)
+    exact = maps_of(make(runner))
+    assert Tuner(runner).run()
+    assert outcomes(runner.unets["lcm"]) == {"control": "wrong", int8.name: "kept"}
+    # On a prompt that the tuner does not use.
+    assert 0 < max(rmse(maps_of(make(runner_with(model, trials))), exact).values()) < 0.01
+
+
+def test_an_explicit_precision_rules_out_int8(model):
+    runner = Pipeline.load(model, "cpu").runner
+    unet = runner.unets["lcm"]
+    unet.verdicts.record("int8 convolutions", Verdict("kept"))
+    unet.load()
+    assert unet.tuned == ["int8 convolutions"]
+    explicit = Pipeline.load(model, "cpu", unet.precision).runner.unets["lcm"]
+    explicit.load()
+    assert explicit.verdicts.kept() and not explicit.tuned
+
+
+def test_a_variant_may_choose_the_precision(model):
+    unet = Pipeline.load(model, "cpu", "fp16").runner.unets["lcm"]
+    unet.variants = [fast("fp32", dtype=torch.float32)]
+    unet.verdicts.record("fp32", Verdict("kept"))
+    assert unet.load().conv_in.weight.dtype == torch.float32
+    assert (unet.precision, unet.verdicts.kept()) == ("fp32", {"fp32"})
+
+
+def test_a_half_copy_gives_the_same_weights_and_never_stale_ones(copy, monkeypatch):
+    def vae():
+        return Pipeline.load(copy.folder, "cpu", "fp16").runner.vae
+
+    def is_as(expected):
+        found = vae().load().state_dict()
+        return all(torch.equal(found[name], weight) for name, weight in expected.items())
+
+    monkeypatch.setattr(half_copies, "MIN_BYTES", 0)
+    monkeypatch.setattr(half_copies, "SPARE_BYTES", 0)
+    expected = vae().load().state_dict()
+    vae().write_half_copy()
+    file = vae().half_copy.file
+    assert file.stat().st_size < 0.51 * (copy.folder / weights_file("vae")).stat().st_size
+    assert is_as(expected)
+    file.write_bytes(file.read_bytes()[:-100] + bytes(100))
+    assert not is_as(expected)  # So it is the copy that is read.
+    file.write_bytes(b"damaged")
+    assert is_as(expected) and not file.exists()
+
+    vae().write_half_copy()
+    copy.change("vae", lambda tensors: tensors["decoder.conv_in.weight"].view(-1)[300].fill_(7))
+    assert vae().load().decoder.conv_in.weight.max() == 7
+    vae().write_half_copy()
+    assert list(file.parent.glob("*.safetensors")) == [vae().half_copy.file] != [file]
+
+
+WORKER = """
+from stablematerials.commands.cli import main
+from stablematerials.tuning import idle
+idle.IDLE_SECONDS = 0.2
+main(["worker"])
+"""
+
+
+@pytest.mark.large
+def test_an_idle_worker_tunes_and_a_job_ends_that(model, cli):
+    import psutil
+
+    def generate(id):
+        job = {"id": id, "command": "generate", "model": str(model), "request": {"text": "sand"}}
+        print(json.dumps(job | {"device": "cpu"}), file=worker.stdin, flush=True)
+        events = (json.loads(line)["event"] for line in worker.stdout)
+        assert next(event for event in events if event in ("done", "error")) == "done"
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 300
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    runner = Pipeline.load(model, "cpu").runner
+    unet = runner.unets["lcm"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    variables = os.environ | {"STABLEMATERIALS_TUNE": "1"}
+    with subprocess.Popen([sys.executable, "-c", WORKER], env=variables, **pipes) as worker:
+        generate(1)
+        wait_until(unet.verdicts.read)
+        (child,) = psutil.Process(worker.pid).children()
+        generate(2)
+        child.wait(5)
+        assert untried(unet)
+        wait_until(lambda: not untried(unet) and not psutil.Process(worker.pid).children())
+    assert {"crashed", "failed"}.isdisjoint(outcomes(unet).values())
+    options = "--model", model, "--device", "cpu"
+    shown = cli("tune", *options)
+    assert (shown.returncode, shown.stderr) == (0, "")
+    assert "unet_lcm, packed convolutions: " in shown.stdout
+    assert shown.stdout in cli("doctor", *options).stdout
