@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,11 @@ from stablematerials.networks import layers
 from stablematerials.runtime import graphs
 from stablematerials.runtime.model import STARTER
 from stablematerials.runtime.norm import with_norms
+from stablematerials.tuning.trials import tunable
 
 LIMIT = 0.01
 OWN = 64  # The model's own size here, so that small materials take several patches.
+TRIALS = {"untuned": set(), "tuned": {"triton", "wide heads by products", "cudnn attention"}}
 JOBS = {
     "candidates": {"text": "red brick wall", "negative": "moss", "count": 3},
     "picture": {"image": "picture.png", "tile": "x"},
@@ -59,6 +62,13 @@ def difference(one, other):
     return max(rmse(maps_of(one.folder), maps_of(other.folder)).values())
 
 
+def tuned(pipeline, trials):
+    """As if the tuner had kept them."""
+    for network in tunable(pipeline.runner):
+        network.on_trial = TRIALS[trials]
+    return pipeline
+
+
 def recordings(network):
     _, call = network.loaded
     return call.recordings
@@ -68,13 +78,18 @@ def test_the_jobs_cover_every_operation():
     assert {Request(**job).operation.name for job in JOBS.values()} == set(OPERATIONS)
 
 
+@pytest.mark.parametrize("trials", TRIALS)
 @pytest.mark.parametrize("job", JOBS)
-def test_the_card_makes_what_the_cpu_makes(job, inputs, on_card, eager_graphs, monkeypatch, caplog):
+def test_the_card_makes_what_the_cpu_makes(
+    job, trials, inputs, on_card, eager_graphs, is_real, monkeypatch, caplog
+):
+    if TRIALS[trials] and not is_real:
+        pytest.skip("the pretended card runs no kernels")
     monkeypatch.chdir(inputs)
     request = Request(**JOBS[job], seed=5)
     expected = list(Pipeline.load("model", "cpu", "fp32").stream(request))
     with on_card:
-        pipeline = Pipeline.load("model", "cuda")
+        pipeline = tuned(Pipeline.load("model", "cuda"), trials)
         made = list(pipeline.stream(request))
     assert 0 < max(map(difference, made, expected)) < LIMIT
     assert set(record_of(made[0].folder)["model"]["precision"].values()) == {"fp16"}
@@ -113,26 +128,43 @@ def test_graphs_serve_later_prompts_and_the_patches_of_other_materials(inputs, o
     assert difference(made, expected) < LIMIT
 
 
+@pytest.mark.parametrize("trials", TRIALS)
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-3), ("fp16", 0.05)])
 @pytest.mark.parametrize("name", CASES["small"])
-def test_the_goldens(name, precision, limit, small, on_card, eager_graphs, is_real, monkeypatch):
-    if not is_real and (name, precision) != ("lcm_plain", "fp16"):
+def test_the_goldens(
+    name, precision, limit, trials, small, on_card, eager_graphs, is_real, monkeypatch, caplog
+):
+    if not is_real and (name, precision, trials) != ("lcm_plain", "fp16", "untuned"):
         pytest.skip("the pretended card computes them as the CPU's own tests do")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     with on_card:
-        pipeline = Pipeline.load(small, "cuda", precision)
+        pipeline = tuned(Pipeline.load(small, "cuda", precision), trials)
         assert max(errors(pipeline, "small", name).values()) < limit
     assert recordings(pipeline.runner.vae)
+    assert not caplog.messages
 
 
 @pytest.mark.large
-def test_the_full_size_goldens(full, eager_graphs, is_real, monkeypatch):
+def test_the_full_size_goldens(full, eager_graphs, is_real, monkeypatch, caplog):
     if not is_real:
         pytest.skip("the pretended card computes them as the CPU's own tests do")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    pipeline = Pipeline.load(full, "cuda", "fp32")
-    for name in CASES["full"]:
-        assert max(errors(pipeline, "full", name).values()) < 1e-3
+    for trials, (precision, limit) in product(TRIALS, [("fp32", 1e-3), ("fp16", 0.05)]):
+        pipeline = tuned(Pipeline.load(full, "cuda", precision), trials)
+        for name in CASES["full"]:
+            print(trials, precision, end=" ")
+            assert max(errors(pipeline, "full", name).values()) < limit
+    assert not caplog.messages
+
+
+def test_an_overflow_that_is_noticed_late_is_still_mended(copy, on_card, caplog):
+    copy.change("unet_lcm", lambda tensors: tensors["conv_in.weight"].mul_(2e5))
+    options = {"seed": 1, "sample_size": OWN, "steps": 2}
+    with on_card:
+        (made,) = Pipeline.load(copy.folder, "cuda").generate("sand", **options)
+    (expected,) = Pipeline.load(copy.folder, "cpu", "fp32").generate("sand", **options)
+    assert "unet_lcm gave unusable values in fp16" in caplog.text
+    assert difference(made, expected) < 0.05
 
 
 def test_a_misplaced_tensor_fails(on_card, monkeypatch):
