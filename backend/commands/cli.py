@@ -1,5 +1,7 @@
 """The `stablematerials` command. Results go to stdout, and everything else to stderr."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,6 +34,8 @@ from .training_options import add_training_commands
 
 # Each command imports what it needs when it runs: torch takes seconds, and a mistake should be
 # refused at once.
+
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class ProgressBar:
@@ -213,7 +217,15 @@ def parser() -> Parser:
     return root
 
 
+def spare_the_collector() -> None:
+    """Searching torch's many objects for garbage, as they load and at exit, takes half a second."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours.
+        spare_the_collector()
     # A Windows pipe could not otherwise take every folder name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -19,6 +19,7 @@ from ..networks.layers import to_tokens
 LARGE = 2**22
 LARGE_ON_CPU = 2**18
 CACHED = 2**19
+TINY = 1e-12
 Method = Callable[..., Tensor]
 
 
@@ -54,7 +55,7 @@ class FastGroupNorm(nn.Module):
         dtype = x.dtype if x.is_mps else torch.float32
         bias = self.bias.to(dtype)
         pictures = [
-            F.batch_norm(picture, mean, torch.ones_like(mean), scale, bias, eps=1e-12)
+            F.batch_norm(picture, mean, torch.ones_like(mean), scale, bias, eps=TINY)
             for picture, (mean, scale) in zip(x.split(1), statistics.to(dtype), strict=True)
         ]
         return torch.cat(pictures) if len(x) > 1 else pictures[0]
@@ -71,6 +72,10 @@ class FastGroupNorm(nn.Module):
 
 def _channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's variance and mean, as (B, C) in fp32."""
+    if x.is_cuda:  # One pass, by a kernel that is made for channels last.
+        moments = [torch.batch_norm_stats(picture, TINY) for picture in x.split(1)]
+        means, inverse_deviations = (torch.stack(each) for each in zip(*moments, strict=True))
+        return inverse_deviations**-2, means
     if not x.is_cpu:
         # The variance itself may not fit in fp16, and `std_mean` would round the mean to it.
         variance = x.std((2, 3), correction=0).float().square()

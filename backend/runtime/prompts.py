@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from copy import copy
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
@@ -16,7 +17,8 @@ LONGEST_ENTITY = 40
 
 
 def make_tokenizer(context_length: int) -> Any:
-    tokenizer = _tokenizer_module().SimpleTokenizer(context_length=context_length)
+    tokenizer = copy(_tokenizer_module()._tokenizer)  # Building another takes a tenth of a second.
+    tokenizer.context_length = context_length
     clean = tokenizer.clean_fn
     # Typed in a prompt, "<end_of_text>" would end it. With a space inside, it is read as words.
     tokenizer.clean_fn = lambda text: re.sub("<(?=(start|end)_of_text>)", "< ", clean(text))

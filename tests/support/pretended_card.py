@@ -181,6 +181,7 @@ def install_cuda():
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, _answering(answer))
+    torch.batch_norm_stats = _batch_norm_stats
     torch.Tensor.pin_memory = torch.Tensor.clone
     verdicts._cuda_driver = _answering("pretended")
     torch.cuda.CUDAGraph = lambda: Graph(card)
@@ -210,6 +211,12 @@ def _prepare_torch():
 def _attention(query, key, value, is_causal=False):
     """torch's own would ask the driver which kernel to use."""
     return aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, is_causal)[0]
+
+
+def _batch_norm_stats(x, eps):
+    """torch has it only for CUDA."""
+    variance, mean = torch.var_mean(x.float(), (0, 2, 3), correction=0)
+    return mean, (variance + eps).rsqrt()
 
 
 def _answering(answer):
