@@ -15,6 +15,7 @@ from .uv_size import material_indexes, read_uvs
 
 ATLAS = "StableMaterials Atlas"
 SIDE_RANGE = (256, 4096)
+MOST_TILES = 4  # Across an atlas. Blender stands still while it bakes.
 MARGIN = 8  # In pixels.
 # The inputs of the Principled BSDF in the red, green and blue of the image "packed".
 PACKED = ("Alpha", "Roughness", "Metallic")
@@ -98,7 +99,7 @@ def _side(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.Material
     groups = filter(surface.is_surface, material.node_tree.nodes)
     tile_size = min(node.inputs["Tile Size"].default_value for node in groups)
     tiles = math.sqrt(areas[faces].sum()) * obj.matrix_world.median_scale / tile_size
-    wanted = tiles * own_maps(material)["basecolor"].size[0]
+    wanted = min(tiles, MOST_TILES) * own_maps(material)["basecolor"].size[0]
     return 2 ** math.ceil(math.log2(np.clip(wanted, *SIDE_RANGE)))
 
 
