@@ -29,9 +29,10 @@ PAINT_IT = "Press Paint under the layer, and paint where it should show."
 GONE = "The material that the layer was for is gone. The layer's own is in the History."
 
 
-def _add(material: bpy.types.Material, top: Any, by: str, **values: Any) -> None:
-    layers.add(material, top, by, **values)
+def _add(material: bpy.types.Material, top: Any, by: str, **values: Any) -> layers.Layer:
+    layer = layers.add(material, top, by, **values)
     session.current().say(PAINT_IT if by == "paint" else "")
+    return layer
 
 
 class AddLayer(OnGenerated, bpy.types.Operator):
@@ -86,7 +87,8 @@ class AddWetLayer(OnGenerated, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         material = active_material(context)
-        _add(material, material, context.scene.stablematerials.layer_by, **WET)
+        layer = _add(material, material, context.scene.stablematerials.layer_by, **WET)
+        layer.top.label = "Wet"
 
 
 def _layer(context: Any, index: int) -> layers.Layer:

@@ -246,7 +246,7 @@ class Layers(Section):
         row = column.row(align=True)
         row.operator("stablematerials.add_layer")
         row.operator("stablematerials.add_wet_layer")
-        layout.label(text="in the History adds one too", icon=widgets.LAYER)
+        layout.label(text="Or this icon, in the History", icon=widgets.LAYER)
 
 
 def _draw_layer(layout: Any, context: Any, layer: layers.Layer, index: int) -> None:

@@ -41,9 +41,9 @@ def colours(obj):
     return srgb(probe(obj.active_material, "Base Color"))
 
 
-def test_enlarging_a_shared_material_keeps_its_name_users_and_look(api):
+def test_enlarging_a_shared_material_keeps_its_name_users_and_look(api, folder):
     unselected, selected = add(location=(0, 0, 1)), add()
-    material = api.generate("red brick", objects=[unselected, selected], tile_size=2, **QUICK)
+    material = api.apply(folder, [unselected, selected], tile_size=2)
     material.name = "Wall"
     material.stablematerials.value = 0.5
     before = colours(unselected)
@@ -151,11 +151,12 @@ def test_layers_from_a_prompt_from_the_history_and_wet(api, settings, tmp_path):
     material = api.apply(make_folder(tmp_path / "red", basecolor=(0.8, 0, 0)))
     settings.layer_by = "slope"
     ops.add_wet_layer()
+    assert api.layers(material)[0].name == "Wet"
     red, green, _ = colours(plane).mean((0, 1))
     assert 0.3 < red < 0.65
     assert green < 0.02
 
-    settings.layer_prompt = "green grass"
+    settings.layer_prompt = "grass #208020"
     ops.add_layer()
     assert colours(plane).mean((0, 1)).argmax() == 1
     ops.layer_from_history(folder=str(make_folder(tmp_path / "blue", basecolor=(0, 0, 1))))

@@ -33,6 +33,7 @@ from hands import (
     sidebar,
     until,
     wait_for_jobs,
+    wait_for_shaders,
     window,
 )
 
@@ -184,7 +185,7 @@ def history_and_mask():
     yield from select("Step")
     top = yield from fold_or_unfold("Layers", "History")
     yield from enter("stablematerials.search", "gra", top)
-    yield from click("stablematerials.favourite(", 0.15, top)
+    yield from click("stablematerials.favourite(", 0.12, top)
     assert sum(entry.is_favourite for entry in session.history.entries) == 1
     yield from screenshot("6-history")
     top = yield from fold_or_unfold("History", "Vary and Repaint")
@@ -215,7 +216,7 @@ def story():
     yield from history_and_mask()
     yield from select("Ground")
     yield from click("shading.type")
-    yield 60  # EEVEE compiles its shaders, perhaps on the CPU.
+    yield from wait_for_shaders()
     yield from screenshot("9-courtyard")
 
 

@@ -26,6 +26,7 @@ from hands import (
     show_sidebar,
     sidebar,
     until,
+    wait_for_shaders,
     window,
 )
 
@@ -119,7 +120,7 @@ def look_around():
     yield from until(lambda: not session.jobs)
     yield from click("shading.type")
     editor().spaces.active.region_3d.view_distance = 7
-    yield 45  # EEVEE compiles its shaders, perhaps on the CPU.
+    yield from wait_for_shaders()
     yield from screenshot("7-material-preview")
 
     settings.projection = "auto"

@@ -64,9 +64,8 @@ def find(what, across=0.6, top=None):
     x = region.x + int(region.width * across)
     for y in range(top or region.y + region.height - 30, region.y, -15):
         window().event_simulate("MOUSEMOVE", "NOTHING", x=x, y=y)
-        yield 0.01
-        if what in under_the_pointer():
-            yield 0.3  # The answer may still have been about the previous position.
+        # Blender leaves one button in one pass over its events, and enters another in the next.
+        yield from [0.001] * 3
         if what in under_the_pointer():
             return x, y
     raise AssertionError(f"no button for {what}")
@@ -109,6 +108,13 @@ def wait_for_jobs(seconds=600):
     yield from until(lambda: not session.jobs, seconds)
     yield 0.3
     assert not session.failed, session.message
+
+
+def wait_for_shaders():
+    """EEVEE compiles them, perhaps on the CPU, and then draws a sample in each pass."""
+    for _ in range(3):
+        yield from [0.1] * 8
+        yield from until(lambda: not bpy.app.is_job_running("SHADER_COMPILATION"), 900)
 
 
 def over_the_viewport():
