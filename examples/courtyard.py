@@ -54,12 +54,12 @@ def mossy_walls() -> None:
     back = block("Back Wall", (11, 0.4, 3.6), (1.5, 3.2, 1.8))
     side = block("Side Wall", (7, 0.4, 1.9), (-4.3, -0.2, 0.95), turn=78)
     side.data.uv_layers.remove(side.data.uv_layers[0])
-    bricks = material("red brick wall", back, side, tile_size=1.6)
+    bricks = material("red brick wall #96604C", back, side, tile_size=1.6)
     # Wet brick is the same brick, darker and glossier.
-    api.layer(bricks, bricks, by="height", amount=0.2, softness=0.14, value=0.4, roughness=0.55)
+    api.layer(bricks, bricks, by="height", amount=0.22, softness=0.14, value=0.35, roughness=0.55)
     # Moss starts in the joints, and near the ground.
     moss = material("green moss #4A5A1E", tile_size=0.7)
-    api.layer(bricks, moss, by="low", by_height=1.2, amount=0.3, patches=0.4, softness=0.08)
+    api.layer(bricks, moss, by="low", by_height=1, amount=0.26, patches=0.4, softness=0.08)
 
 
 def porch() -> None:
@@ -73,7 +73,7 @@ def porch() -> None:
 
     roof = block("Roof", (3, 1.7, 0.08), (1, 2.3, 2.8))
     roof.rotation_euler.x = math.radians(27)
-    material("roof tiles", roof, tile_size=1.5)
+    material("roof tiles", roof, color="#55504F", tile_size=1.5)
 
     bpy.ops.mesh.primitive_cylinder_add(radius=0.15, depth=2.3, location=(-0.1, 1.8, 1.33))
     columns = bpy.context.object
@@ -92,11 +92,11 @@ def boulder() -> None:
     for vertex in rock.data.vertices:
         vertex.co *= 1 + 0.22 * noise.fractal(vertex.co * 1.7, 1.1, 2, 4)
     bpy.ops.object.shade_smooth()
-    stone = material("grey rock", rock, tile_size=1.2)
+    stone = material("grey rock", rock, color="#706C64", tile_size=1.2)
     api.layer(stone, material("green moss #4A5A1E", tile_size=0.7), by="slope", amount=0.35)
 
 
-def fence() -> bpy.types.Object:
+def fence() -> None:
     """A row of boards, made by geometry nodes."""
     tree = bpy.data.node_groups.new("Fence", "GeometryNodeTree")
     tree.interface.new_socket("Geometry", in_out="OUTPUT", socket_type="NodeSocketGeometry")
@@ -115,10 +115,10 @@ def fence() -> bpy.types.Object:
     obj = bpy.context.object
     obj.name = "Fence"
     obj.modifiers.new("Boards", "NODES").node_group = tree
-    return obj
+    material("oak wood", obj, color="#8A6F4D").stablematerials.rotation = math.pi / 2
 
 
-def crate() -> bpy.types.Object:
+def crate() -> None:
     """An instance of a collection."""
     box = block("Box", (0.8, 0.6, 0.6), (0, 0, 0.3))
     kit = bpy.data.collections.new("Crate")
@@ -127,7 +127,7 @@ def crate() -> bpy.types.Object:
     bpy.ops.object.collection_instance_add(
         collection=kit.name, location=(-1.3, 2.4, 0), rotation=(0, 0, 0.25)
     )
-    return bpy.context.object
+    material("wooden planks", bpy.context.object, color="#8A6F4D")
 
 
 def render(file: Path) -> None:
@@ -147,11 +147,11 @@ def render(file: Path) -> None:
 
     scene.view_settings.look = "AgX - Medium High Contrast"
     scene.render.engine = "CYCLES"
-    scene.cycles.samples = 24
-    scene.cycles.max_bounces = 3
+    scene.cycles.samples = 12
+    scene.cycles.max_bounces = 2
     scene.cycles.use_denoising = False  # Not every build of Blender has a denoiser.
-    scene.render.resolution_x = 1200
-    scene.render.resolution_y = 640
+    scene.render.resolution_x = 1050
+    scene.render.resolution_y = 560
     scene.render.image_settings.file_format = "PNG" if file.suffix == ".png" else "JPEG"
     scene.render.filepath = str(file)
     bpy.ops.render.render(write_still=True)
@@ -162,7 +162,8 @@ lawn_with_a_path()
 mossy_walls()
 porch()
 boulder()
-material("wooden planks", fence(), crate(), color="#8A6F4D")
+fence()
+crate()
 picture = Path(sys.argv[-1] if "--" in sys.argv else "courtyard.jpg").absolute()
 render(picture)
 bpy.ops.wm.save_as_mainfile(filepath=str(picture.with_suffix(".blend")))

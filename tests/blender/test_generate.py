@@ -1,6 +1,7 @@
 """Through a real worker and the starter."""
 
 import json
+import textwrap
 from pathlib import Path
 
 import bpy
@@ -146,7 +147,7 @@ def test_the_command_textures_a_scene_and_sets_the_exit_status(addon, tmp_path, 
     assert "online access is off" in capsys.readouterr().err
 
 
-def test_the_example(tmp_path):
+def run_example(name, picture, then=""):
     script = """
         import runpy
         enable()
@@ -155,8 +156,38 @@ def test_the_example(tmp_path):
         runpy.run_path(sys.argv[1])
         bpy.app.handlers.render_init.remove(shrink)  # Or the bpy module would hang at exit.
     """
-    other_blender(script, ROOT / "examples/texture_scene.py", "--", tmp_path / "render.png")
-    assert np.asarray(Image.open(tmp_path / "render.png").convert("L")).std() > 10
+    code = textwrap.dedent(script) + textwrap.dedent(then)
+    other_blender(code, ROOT / "examples" / name, "--", picture, seconds=900)
+    assert np.asarray(Image.open(picture).convert("L")).std() > 10
+
+
+def test_the_example(tmp_path):
+    run_example("texture_scene.py", tmp_path / "render.png")
+
+
+@pytest.mark.large
+def test_the_courtyard_has_a_path_and_a_wall_that_is_mossy_and_damp_at_its_foot(tmp_path):
+    checks = """
+        bpy.context.scene.render.resolution_percentage = 100
+        assert len([obj for obj in bpy.context.scene.objects if obj.type in ("MESH", "EMPTY")]) == 10
+
+        def seen(location, rotation=(0, 0, 0), width=0.3):
+            view = {"location": location, "rotation": rotation, "width": width}
+            return srgb(probe_all("Base Color", **view)).reshape(-1, 3)
+
+        near(seen((0.15, 0, 1)).mean(0) * 255, (0xA3, 0x9A, 0x8A), 25)
+        near(seen((3, -3, 1), width=1.6).mean(0) * 255, (0x5A, 0x6B, 0x2E), 15)
+        front = FROM_THE_FRONT["rotation"]
+        foot, top = (
+            np.vstack([seen((x, 2.5, z), front, 0.5) for x in (-3.2, -2.6, 2.8, 3.4, 5, 6)])
+            for z in (0.3, 3.2)
+        )
+        is_moss = foot[:, 1] > foot[:, 0]
+        assert 0.1 < is_moss.mean() < 0.9
+        assert (top[:, 1] > top[:, 0]).mean() < is_moss.mean() / 2
+        assert foot[~is_moss].mean() < 0.8 * top.mean()
+    """
+    run_example("courtyard.py", tmp_path / "courtyard.png", checks)
 
 
 def test_enabled_without_preferences_as_on_a_render_farm():

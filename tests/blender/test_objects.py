@@ -37,6 +37,21 @@ def add_wall(uv=True):
     return wall
 
 
+def test_eevee_shows_a_mesh_without_uvs_as_cycles_does(folder):
+    script = """
+        api = enable().api
+        bpy.ops.wm.read_homefile(use_empty=True)
+        bpy.context.scene.eevee.use_shadows = False  # Fewer shaders to compile.
+        bpy.ops.object.light_add(type="SUN", rotation=(0, 0.5, 0))
+        add(uv=False)
+        api.apply(sys.argv[1], tile_size=2)
+        in_cycles = render(width=1.9)
+        difference = np.abs(render(width=1.9, engine=EEVEE) - in_cycles)
+        assert difference.mean() < in_cycles.mean() / 10, difference.mean()
+    """
+    other_blender(script, folder, seconds=900)
+
+
 @pytest.mark.parametrize("uv", [True, "own", False], ids=["default", "stretched", "none"])
 def test_a_wall_made_from_a_cube_has_level_courses_at_true_size(api, folder, uv):
     add_wall(uv)
@@ -251,6 +266,10 @@ def test_another_candidate_takes_over_the_adjustments(api, adjusted, folder, tmp
 def test_another_mapping_keeps_the_material(api, adjusted, folder):
     assert api.apply(folder, projection="triplanar") == adjusted
     near(gradients(adjusted), UPRIGHT)
+    near(probe(adjusted, "Roughness"), 0.3)
+    bpy.ops.stablematerials.set_mapping(projection="auto")
+    assert bpy.context.object.active_material == adjusted
+    near(gradients(adjusted), QUARTER_TURN / 2)
     near(probe(adjusted, "Roughness"), 0.3)
 
 

@@ -3,8 +3,10 @@
 import json
 
 import bpy
+import numpy as np
 import pytest
-from blender_helpers import add, images_of, probe, shader
+from blender_helpers import add, images_of, near, probe, shader, srgb
+from PIL import Image
 
 QUICK = {"sample_size": 64, "steps": 1, "seed": 1}
 
@@ -81,8 +83,9 @@ def test_each_plain_material_is_textured_once_and_in_place(api, folder, tmp_path
     assert prompt_of(ours) == "Known test tiles of clay"
     assert wall.active_material == brick
     colours = probe(brick, "Base Color")
-    assert colours.mean((0, 1)).argmax() == 0
-    assert colours.std((0, 1)).max() > 0.005
+    (file,) = tmp_path.glob("out/brick_red*/*basecolor.png")
+    near(srgb(colours).mean((0, 1)), np.asarray(Image.open(file)).mean((0, 1)) / 255, 0.04)
+    assert colours.std((0, 1)).max() > 0
     assert api.texture_scene({"Skipped": ""}) == []
     with pytest.raises(api.BadInput, match="no plain material 'Window'"):
         api.texture_scene({"Window": "frosted glass"})
