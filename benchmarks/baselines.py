@@ -179,11 +179,8 @@ class Published(Diffusers):
 
 
 def convolutions(network: nn.Module, smallest: int = 3) -> list[nn.Conv2d]:
-    return [
-        each
-        for each in network.modules()
-        if isinstance(each, nn.Conv2d) and each.kernel_size[0] >= smallest
-    ]
+    found = (each for each in network.modules() if isinstance(each, nn.Conv2d))
+    return [each for each in found if each.kernel_size[0] >= smallest]
 
 
 BASELINES = {"A": Published, "B": Expert, "OpenVINO": OpenVino}

@@ -41,9 +41,8 @@ def in_blender(program: str, part: str, argument: object) -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    as_written = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=as_written)
     parser.add_argument("program", help=BLENDER_HELP)
     parser.add_argument("sizes", type=int, nargs="+")
     arguments = parser.parse_args()

@@ -23,40 +23,30 @@ Call = tuple[str, dict[str, Any]]
 COMMAND = sys.executable, "-m", "stablematerials"
 SMALL = (448, 320)
 LARGE = (1792, 1280)
+WARM_UP: Call = "generate", {"text": "sand", "sampler": "ddim", "size": 128, "sample_size": 64}
 
 
 def cases(pipeline: Pipeline, folder: Path) -> Iterator[tuple[str, str, Call]]:
     for size, photo_size in ((SMALL, (640, 480)), (LARGE, (8160, 6120))):
         named = f"{size[0]}x{size[1]}"
-        twice = f"{2 * size[0]}x{2 * size[1]}"
         (made,) = pipeline.generate("worn cobblestone", size=size, seed=2, out=folder / "sources")
         source = str(made.folder)
         photo = str(folder / f"{named}.jpg")
-        mask = str(folder / f"{named}.png")
+        photo_name = f"{photo_size[0]}x{photo_size[1]} photo"
         Image.open(made.maps["basecolor"]).resize(photo_size).save(photo, quality=95)
-        ImageDraw.Draw(painted := Image.new("L", size)).circle(
-            (size[0] / 3, size[1] / 2), size[1] / 5, 255
-        )
+        mask = str(folder / f"{named}.png")
+        painted = Image.new("L", size)
+        ImageDraw.Draw(painted).circle((size[0] / 3, size[1] / 2), size[1] / 5, 255)
         painted.save(mask)
-        yield "Text", named, ("generate", {"text": "walnut planks", "size": named})
-        yield (
-            "Image prompt",
-            f"{photo_size[0]}x{photo_size[1]} photo",
-            ("generate", {"image": photo}),
-        )
-        yield (
-            "Negative",
-            named,
-            ("generate", {"text": "green tiles", "negative": "cracks", "size": named}),
-        )
-        yield (
-            "DDIM",
-            named,
-            ("generate", {"text": "rusty iron", "sampler": "ddim", "steps": 20, "size": named}),
-        )
+        text: dict[str, Any] = {"text": "walnut planks", "size": named}
+        yield "Text", named, ("generate", text)
+        yield "Image prompt", photo_name, ("generate", {"image": photo})
+        yield "Negative", named, ("generate", text | {"negative": "cracks"})
+        yield "Colour", named, ("generate", text | {"color": "#8A6F4D"})
+        yield "DDIM", named, ("generate", text | {"sampler": "ddim", "steps": 20})
         yield "Vary", named, ("vary", {"source": source})
         yield "Repaint", named, ("repaint", {"source": source, "text": "moss", "mask": mask})
-        yield "Refine", f"to {twice}", ("refine", {"source": source})
+        yield "Refine", f"to {2 * size[0]}x{2 * size[1]}", ("refine", {"source": source})
         yield "Export", named, ("export", {"source": source, "preset": "unreal"})
 
 
@@ -66,10 +56,8 @@ def through_python(pipeline: Pipeline, command: str, options: dict[str, Any]) ->
 
 def through_command_line(command: str, options: dict[str, Any]) -> None:
     words = [options[name] for name in ("source", "text") if name in options]
-    words += [
-        f"--{name.replace('_', '-')}={options[name]}"
-        for name in options.keys() - {"source", "text"}
-    ]
+    for name in options.keys() - {"source", "text"}:
+        words.append(f"--{name.replace('_', '-')}={options[name]}")
     subprocess.run([*COMMAND, command, *words], check=True, capture_output=True)
 
 
@@ -77,16 +65,9 @@ def training_step(model: str, folder: Path, crop: int) -> float:
     """Of fine-tuning the UNet on eight crops, by the run's own clock."""
     run = folder / f"run{crop}"
     settings = ["steps=10", "batch=8", f"crops=[{crop}]"]
-    options = [
-        f"--from={model}",
-        f"--materials={folder / 'sources'}",
-        *(f"--set=diffusion.{each}" for each in settings),
-    ]
-    subprocess.run(
-        [*COMMAND, "train", str(run), "--stage=diffusion", *options],
-        check=True,
-        capture_output=True,
-    )
+    options = ["--stage=diffusion", f"--from={model}", f"--materials={folder / 'sources'}"]
+    options += [f"--set=diffusion.{each}" for each in settings]
+    subprocess.run([*COMMAND, "train", str(run), *options], check=True, capture_output=True)
     spent = read_facts(run / "stages/diffusion/checkpoint.safetensors")["spent"]
     return spent["seconds"] / spent["steps"]
 
@@ -101,14 +82,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as out:
         listed = list(cases(pipeline, Path(out)))
-        warm_up: Call = (
-            "generate",
-            {"text": "warm-up", "sampler": "ddim", "steps": 1, "size": 128, "sample_size": 64},
-        )
-        calls = [
-            (command, {**options, "out": out})
-            for command, options in (warm_up, *(case[2] for case in listed))
-        ]
+        calls = [WARM_UP, *(call for _, _, call in listed)]
+        calls = [(command, options | {"out": out}) for command, options in calls]
         with_model = [
             (command, options if command == "export" else options | model)
             for command, options in calls
@@ -119,17 +94,14 @@ def main() -> None:
         }
         if arguments.blender:
             columns["Blender"] = in_blender(arguments.blender, "features", with_model)
-        times = list(zip(*columns.values(), strict=True))[1:]
-        rows = (
-            [*case[:2], *(f"{each:.1f}" for each in seconds)]
-            for case, seconds in zip(listed, times, strict=True)
-        )
+        _, *times = zip(*columns.values(), strict=True)
+        rows = []
+        for (feature, given, _), seconds in zip(listed, times, strict=True):
+            rows.append([feature, given, *(f"{each:.1f}" for each in seconds)])
         print_table(["Feature", "Input", *columns], rows)
         for crop in (128, 512):
-            print(
-                f"| Training step | 8 crops of {crop} px | | "
-                f"{training_step(arguments.model, Path(out), crop):.1f} |"
-            )
+            step = training_step(arguments.model, Path(out), crop)
+            print(f"| Training step | 8 crops of {crop} px | | {step:.1f} |")
 
 
 if __name__ == "__main__":

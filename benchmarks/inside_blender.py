@@ -19,9 +19,8 @@ SCENES = [
     ("4,000 objects", 4000, 0, "uv"),
     ("250,000 faces in Edit Mode", 1, 250_000, "uv"),
 ]
-bpy.ops.extensions.package_install_files(
-    filepath=BUILT, repo="user_default", enable_on_install=True
-)
+install = bpy.ops.extensions.package_install_files
+install(filepath=BUILT, repo="user_default", enable_on_install=True)
 api, library, materials, targets = (
     importlib.import_module(f"bl_ext.user_default.stablematerials.{name}")
     for name in ("api", "core.library", "scene.materials", "scene.targets")
@@ -41,9 +40,8 @@ def scene(count: int, faces: int) -> list[bpy.types.Object]:
     """With `faces`, one grid in Edit Mode."""
     bpy.ops.wm.read_homefile(use_empty=True)
     side = int(faces**0.5) or 4
-    bpy.ops.mesh.primitive_grid_add(
-        x_subdivisions=side, y_subdivisions=side, enter_editmode=bool(faces)
-    )
+    add_grid = bpy.ops.mesh.primitive_grid_add
+    add_grid(x_subdivisions=side, y_subdivisions=side, enter_editmode=bool(faces))
     objects = [bpy.context.object]
     for index in range(count - 1):
         objects.append(bpy.data.objects.new(str(index), objects[0].data.copy()))
@@ -61,6 +59,10 @@ def applying(sizes: list[int]) -> Iterator[tuple[int, str, list[float]]]:
                 preparing = materials.preparing(folder)
                 ticks = milliseconds(chain(preparing, targets.applying(folder, chosen, 1.0)))
                 yield size, name, ticks
+            base = api.apply(folder.path, objects=scene(1, 0))
+            started = time.perf_counter()
+            api.layer(base, folder.path)
+            yield size, "A layer over it", [1000 * (time.perf_counter() - started)]
 
 
 def features(calls: list[tuple[str, dict[str, Any]]]) -> Iterator[float]:

@@ -53,9 +53,8 @@ def timed(function: Callable, *arguments: object) -> float:
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    as_written = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=description, formatter_class=as_written)
     parser.add_argument("--device", default="auto")
     return parser
 

@@ -1,5 +1,4 @@
-"""Time and peak memory of one optimiser step of each stage of the `paper` preset, each in a process
-of its own.
+"""Time and peak memory of one optimiser step of each stage of the `paper` preset.
 
 python benchmarks/paper_steps.py MODEL RUN --materials SETS --textures PICTURES
 
@@ -34,14 +33,8 @@ NEEDED_LATER = ("multi-encoder", "single-encoder", "texture-encoder", "refiner")
 
 
 def measure(stage: str, arguments: argparse.Namespace) -> str:
-    run = open_run(
-        arguments.run,
-        "paper",
-        [arguments.materials],
-        [arguments.textures],
-        arguments.model,
-        SETTINGS,
-    )
+    data = [arguments.materials], [arguments.textures]
+    run = open_run(arguments.run, "paper", *data, arguments.model, SETTINGS)
     run.write()
     trainer = Trainer(run, make_accelerator(device=arguments.device))
     trainer.prepare_samples()
@@ -62,17 +55,15 @@ def measure(stage: str, arguments: argparse.Namespace) -> str:
     with host_memory() as host:
         loss = sum(loop.step().values())
     seconds = time.process_time() - started
-    moved = sum(
-        not torch.equal(old, new.flatten()[:8]) for old, new in zip(before, weights, strict=True)
-    )
+    pairs = zip(before, weights, strict=True)
+    moved = sum(not torch.equal(old, new.flatten()[:8]) for old, new in pairs)
     if stage in NEEDED_LATER and not run.is_finished(stage):
         with replacing(run.result(stage)) as draft:
             loop.stage.save(draft)
     peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else host.bytes
     trained = sum(weight.numel() for weight in weights) / 1e6
-    figures = (
-        f"{trained:.0f} | {seconds:.0f} | {peak / 1e9:.1f} | {loss:.3f} | {moved} of {len(before)}"
-    )
+    costs = f"{trained:.0f} | {seconds:.0f} | {peak / 1e9:.1f}"
+    figures = f"{costs} | {loss:.3f} | {moved} of {len(before)}"
     return f"| {stage} | {figures} | {describe(device)} |"
 
 
@@ -84,10 +75,8 @@ def main() -> None:
     parser.add_argument("--textures", required=True)
     parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES)
     arguments = parser.parse_args()
-    print(
-        "| Stage | Million weights trained | Processor seconds "
-        "| Peak GB | Loss | Tensors changed | Device |"
-    )
+    costs = "Million weights trained | Processor seconds | Peak GB"
+    print(f"| Stage | {costs} | Loss | Tensors changed | Device |")
     print("|---|---|---|---|---|---|---|")
     for stage in arguments.stages:
         print(alone(measure, stage, arguments), flush=True)

@@ -30,11 +30,8 @@ def measure(model: str, device: str, size: int) -> Run:
         with host_memory() as peak:
             loaded = peak.bytes
             (made,) = pipeline.generate("mossy stone wall", size=size, seed=1, out=out)
-    gpu = (
-        torch.cuda.max_memory_reserved(pipeline.runner.device) / 1e9
-        if pipeline.runner.device.type == "cuda"
-        else None
-    )
+    card = pipeline.runner.device
+    gpu = torch.cuda.max_memory_reserved(card) / 1e9 if card.type == "cuda" else None
     return Run(made.seconds, loaded / 1e9, peak.bytes / 1e9, gpu)
 
 
@@ -47,23 +44,11 @@ def main() -> None:
     def row(size: int) -> list[object]:
         run = alone(measure, arguments.model, arguments.device, size)
         times = [f"{run.seconds:.1f}", f"{run.seconds / size**2 * 1e6:.1f}"]
-        return [
-            size,
-            *times,
-            *(
-                f"{gb:.2f}" if gb else "not measured"
-                for gb in (run.loaded_gb, run.peak_gb, run.gpu_gb)
-            ),
-        ]
+        gigabytes = run.loaded_gb, run.peak_gb, run.gpu_gb
+        return [size, *times, *(f"{gb:.2f}" if gb else "not measured" for gb in gigabytes)]
 
-    header = [
-        "Size",
-        "Seconds",
-        "Per megapixel",
-        "Host GB, loaded",
-        "Host GB, peak",
-        "GPU GB, peak",
-    ]
+    memory = "Host GB, loaded", "Host GB, peak", "GPU GB, peak"
+    header = "Size", "Seconds", "Per megapixel", *memory
     print_table(header, map(row, arguments.sizes))
 
 

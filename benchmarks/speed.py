@@ -82,9 +82,7 @@ def races(model: str, on: Machine, rivals: list[str]) -> list[Race]:
 
 def warm_up(races: list[Race], on: Machine) -> None:
     """All at once on a GPU, since B compiles for minutes."""
-    entries = dict.fromkeys(
-        (each, race.count) for race in races for each in (race.ours, race.rival)
-    )
+    entries = {(each, race.count) for race in races for each in (race.ours, race.rival)}
     if on.device == "cpu":
         for contender, count in entries:
             contender.run("warm-up", count)
@@ -197,9 +195,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--against", nargs="+", choices=rivals, default=rivals)
-    parser.add_argument(
-        "--without-b", action="store_true", help="B needs a compiler, and minutes to compile"
-    )
+    parser.add_argument("--without-b", action="store_true", help="B takes minutes to compile")
     parser.add_argument("--pause", action="store_true", help="wait for Enter after warming up")
     arguments = parser.parse_args()
     if arguments.without_b:

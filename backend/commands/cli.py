@@ -42,12 +42,8 @@ class ProgressBar:
     """A bar on a terminal. Elsewhere, lines."""
 
     def __init__(self) -> None:
-        self.bar = tqdm(
-            total=1,
-            leave=False,
-            disable=None,
-            bar_format="{desc:<22}{percentage:3.0f}% {bar} {remaining}",
-        )
+        layout = "{desc:<22}{percentage:3.0f}% {bar} {remaining}"
+        self.bar = tqdm(total=1, leave=False, disable=None, bar_format=layout)
         self.log = ProgressLog()
 
     def __call__(self, stage: str, fraction: float) -> None:
@@ -73,10 +69,8 @@ def generate(arguments: Namespace) -> int:
         for material in pipeline.stream(request, arguments.out, progress):
             with tqdm.external_write_mode():
                 print_material(material, arguments.json)
-                print(
-                    f"Seed {material.seed}, model {material.model}, {material.seconds:.1f} s.",
-                    file=sys.stderr,
-                )
+                made = f"Seed {material.seed}, model {material.model}"
+                print(f"{made}, {material.seconds:.1f} s.", file=sys.stderr)
     for note in material.notes:
         print(note, file=sys.stderr)
     return 0
@@ -95,9 +89,8 @@ def export(arguments: Namespace) -> int:
         tqdm.write(text, sys.stderr)
 
     with ProgressBar() as progress:
-        folder = export(
-            arguments.source, arguments.preset, arguments.format, arguments.out, progress, note
-        )
+        options = arguments.preset, arguments.format, arguments.out
+        folder = export(arguments.source, *options, progress, note)
     print(folder)
     return 0
 
@@ -150,9 +143,8 @@ def training(name: str, arguments: Namespace) -> int:
 
         return getattr(commands, name)(arguments)
     except ModuleNotFoundError as error:
-        raise Failure(
-            f"`{name}` needs {error.name}.", "Install StableMaterials with its train extra."
-        ) from error
+        remedy = "Install StableMaterials with its train extra."
+        raise Failure(f"`{name}` needs {error.name}.", remedy) from error
 
 
 def worker(arguments: Namespace) -> int:
@@ -162,9 +154,8 @@ def worker(arguments: Namespace) -> int:
 
 
 def parser() -> Parser:
-    root = Parser(
-        prog="stablematerials", description="Tileable PBR materials from a prompt or a picture."
-    )
+    description = "Tileable PBR materials from a prompt or a picture."
+    root = Parser(prog="stablematerials", description=description)
     root.add_argument("--version", action="version", version=VERSION)
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
@@ -190,12 +181,9 @@ def parser() -> Parser:
     command.set_defaults(run=import_set)
 
     command = commands.add_parser("download", help="fetch, resume or repair the published model")
-    command.add_argument(
-        "model", nargs="?", default="published", help="published (default) or a hub id"
-    )
-    command.add_argument(
-        "--ddim", action="store_true", help="also fetch the network for --sampler ddim"
-    )
+    models = "published (default) or a hub id"
+    command.add_argument("model", nargs="?", default="published", help=models)
+    command.add_argument("--ddim", action="store_true", help="also the network for --sampler ddim")
     command.set_defaults(run=download)
 
     command = commands.add_parser("doctor", help="check this machine and its model")
@@ -211,9 +199,8 @@ def parser() -> Parser:
     for name, added in add_training_commands(commands).items():
         added.set_defaults(run=partial(training, name))
 
-    commands.add_parser("worker", help="serve JSON lines on stdin and stdout").set_defaults(
-        run=worker
-    )
+    command = commands.add_parser("worker", help="serve JSON lines on stdin and stdout")
+    command.set_defaults(run=worker)
     return root
 
 

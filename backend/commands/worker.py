@@ -67,9 +67,7 @@ class Worker:
             self.output.flush()
 
     def listen(self, commands: IO[bytes]) -> NoReturn:
-        """Runs on its own thread, so that a cancel, or the parent's death, is noticed in the middle
-        of a job.
-        """
+        """On its own thread, so that a cancel or the parent's death is noticed during a job."""
         try:
             while line := commands.readline(MAX_MESSAGE_BYTES + 1):
                 self._accept(line)
@@ -109,11 +107,9 @@ class Worker:
         try:
             message = _parse(line)
             id = message.pop("id")
-            job = Job(
-                id,
-                message.pop("command"),
-                {key: value for key, value in message.items() if value is not None},
-            )
+            command = message.pop("command")
+            options = {key: value for key, value in message.items() if value is not None}
+            job = Job(id, command, options)
             _check_options(job)
             if job.command == "cancel":
                 self.unfinished.get(job.id, job).cancelled.set()
@@ -205,12 +201,8 @@ class Worker:
         from ..files.exporting import export
 
         notes: list[str] = []
-        self.send(
-            "exported",
-            id,
-            folder=export(source, progress=progress, on_note=notes.append, **options),
-            notes=notes,
-        )
+        folder = export(source, progress=progress, on_note=notes.append, **options)
+        self.send("exported", id, folder=folder, notes=notes)
 
     def _import(self, id: int, progress: Progress, **options: Any) -> None:
         from ..files.importing import import_set
@@ -235,30 +227,22 @@ def _parse(line: bytes) -> dict[str, Any]:
         message = json.loads(line)
     except (ValueError, RecursionError) as error:
         raise BadInput("A message is not JSON.", remedy) from error
-    if (
-        not isinstance(message, dict)
-        or type(message.get("id")) is not int
-        or type(message.get("command")) is not str
-    ):
+    fields = message if isinstance(message, dict) else {}
+    if type(fields.get("id")) is not int or type(fields.get("command")) is not str:
         raise BadInput("A message lacks its id or its command.", remedy)
     return message
 
 
 def _check_options(job: Job) -> None:
     if job.command not in OPTIONS:
-        raise BadInput(
-            f"There is no command {quote(job.command)}.", f"Choose from {', '.join(OPTIONS)}."
-        )
+        remedy = f"Choose from {', '.join(OPTIONS)}."
+        raise BadInput(f"There is no command {quote(job.command)}.", remedy)
     known = OPTIONS[job.command]
     for name, value in job.options.items():
         if type(value) is not known.get(name):
-            takes = (
-                ", ".join(f"{option} ({kind.__name__})" for option, kind in known.items())
-                or "no options"
-            )
-            raise BadInput(
-                f"{job.command} cannot take {quote(value)} as {quote(name)}.", f"It takes {takes}."
-            )
+            takes = ", ".join(f"{option} ({kind.__name__})" for option, kind in known.items())
+            problem = f"{job.command} cannot take {quote(value)} as {quote(name)}."
+            raise BadInput(problem, f"It takes {takes or 'no options'}.")
 
 
 def serve() -> NoReturn:

@@ -36,5 +36,5 @@ def with_padded_heads(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Metal's fused kernel takes only some widths, and zeros change no product."""
     width = queries.shape[3]
     padded = next((each for each in METAL_WIDTHS if each >= width), width)
-    inputs = (F.pad(each, (0, padded - width)) for each in (queries, keys, values))
-    return F.scaled_dot_product_attention(*inputs, scale=width**-0.5)[..., :width]
+    q, k, v = (F.pad(each, (0, padded - width)) for each in (queries, keys, values))
+    return F.scaled_dot_product_attention(q, k, v, scale=width**-0.5)[..., :width]

@@ -17,16 +17,13 @@ from ..imaging.tiling import window
 # By the side of an output block: where Toom-Cook evaluates, besides infinity. Small points keep the
 # rounding small.
 POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2), 6: (0, 1, -1, 2, -2, 0.5, -0.5)}
-# How much is transformed at once: enough for efficient products, and little enough to stay in the
-# cache.
+# Enough is transformed at once for efficient products, and little enough to stay in the cache.
 BLOCKS = 128
 KERNELS = 128
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, tile: Tile) -> Tensor:
-    """Transforming a kernel pays only over enough blocks, so smaller maps take smaller blocks, or
-    none.
-    """
+    """Transforming a kernel pays only over many blocks, so a small map takes small ones."""
     pixels = x.numel() // x.shape[1]
     if stride > 1 or pixels < 16**2:
         return unrolled(x, weight, bias, stride, tile)
@@ -34,17 +31,14 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, tile: Tile) -
 
 
 def unrolled(x: Tensor, weight: Tensor, bias: Tensor, stride: int, tile: Tile) -> Tensor:
-    """oneDNN would first repack the weights, which on a small map takes longer than the
-    arithmetic.
-    """
+    """oneDNN would repack the weights, which on a small map takes longer than the arithmetic."""
     padded = window(x, range(-1, x.shape[2] + 1), 1, 1, tile)
     neighbourhoods = padded.unfold(2, 3, stride).unfold(3, 3, stride).permute(0, 2, 3, 1, 4, 5)
     return F.linear(neighbourhoods.flatten(3), weight.flatten(1), bias).permute(0, 3, 1, 2)
 
 
 def winograd(x: Tensor, weight: Tensor, bias: Tensor, tile: Tile, side: int) -> Tensor:
-    """Lavin and Gray 2016: a block of `side`² outputs takes (`side` + 2)² multiplications, in place
-    of 9 `side`².
+    """Lavin and Gray 2016: (`side` + 2)² multiplications for a block, in place of 9 `side`².
 
     It goes in strips, so that no padded copy of the whole input is made.
     """
@@ -52,9 +46,9 @@ def winograd(x: Tensor, weight: Tensor, bias: Tensor, tile: Tile, side: int) -> 
     span = side + 2
     down = math.ceil(height / side)
     across = math.ceil(width / side)
-    step = math.ceil(
-        down / math.ceil(batch * down * across / BLOCKS / max(1, torch.get_num_threads() / 2))
-    )
+    blocks_at_once = BLOCKS * max(1, torch.get_num_threads() / 2)
+    strips = math.ceil(batch * down * across / blocks_at_once)
+    step = math.ceil(down / strips)
     of_data, of_kernel, back = _transforms(side)
 
     def transformed(part: Tensor) -> Tensor:
@@ -66,17 +60,14 @@ def winograd(x: Tensor, weight: Tensor, bias: Tensor, tile: Tile, side: int) -> 
     for top in range(0, height, step * side):
         rows = result[:, top : top + step * side]
         strip = x.new_empty(batch, math.ceil(rows.shape[1] / side), side, across, side, len(weight))
-        read = window(
-            x, range(top - 1, top + strip.shape[1] * side + 1), 1, across * side - width + 1, tile
-        )
+        needed = range(top - 1, top + strip.shape[1] * side + 1)
+        read = window(x, needed, 1, across * side - width + 1, tile)
         blocks = read.unfold(2, span, side).unfold(3, span, side).permute(4, 5, 0, 2, 3, 1)
         data = _on_both_axes(of_data, blocks).view(span**2, -1, channels)
         for kernel, out in zip(kernels, strip.split(KERNELS, 5), strict=True):
-            out.copy_(
-                _on_both_axes(back, data @ kernel)
-                .view(side, side, batch, -1, across, out.shape[5])
-                .permute(2, 3, 0, 4, 1, 5)
-            )
+            outputs = _on_both_axes(back, data @ kernel)
+            outputs = outputs.view(side, side, batch, -1, across, out.shape[5])
+            out.copy_(outputs.permute(2, 3, 0, 4, 1, 5))
         torch.add(strip.flatten(3, 4).flatten(1, 2)[:, : rows.shape[1], :width], bias, out=rows)
     return result.permute(0, 3, 1, 2)
 
@@ -94,9 +85,7 @@ def _transforms(side: int) -> tuple[Tensor, ...]:
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(POINTS[side], terms, increasing=True), np.eye(terms)[-1]])
 
-    matrices = (
-        np.linalg.inv(evaluation(side + 2)).T,
-        np.kron(evaluation(3), evaluation(3)),
-        evaluation(side).T,
-    )
+    of_data = np.linalg.inv(evaluation(side + 2)).T
+    of_kernel = np.kron(evaluation(3), evaluation(3))
+    matrices = of_data, of_kernel, evaluation(side).T
     return tuple(torch.from_numpy(matrix).float().contiguous() for matrix in matrices)

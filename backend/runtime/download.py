@@ -1,6 +1,4 @@
-"""Fetching a model from the Hugging Face hub: configs and weights only, checked against the hub's
-own hashes.
-"""
+"""Fetching a model's configs and weights from the Hugging Face hub, checked against its hashes."""
 
 import hashlib
 import json
@@ -42,22 +40,16 @@ class RemoteFile:
 
     @classmethod
     def of(cls, file: RepoSibling) -> "RemoteFile":
-        return cls(
-            file.rfilename,
-            file.size or 0,
-            file.lfs.sha256 if file.lfs else file.blob_id or "",
-            bool(file.lfs),
-        )
+        digest = file.lfs.sha256 if file.lfs else file.blob_id or ""
+        return cls(file.rfilename, file.size or 0, digest, bool(file.lfs))
 
     def matches(self, path: Path) -> bool:
         if not path.is_file() or path.stat().st_size != self.size:
             return False
         # The hub reports SHA-256 for large files, and git's object id for the others.
-        digest = (
-            hashlib.sha256()
-            if self.large
-            else hashlib.sha1(b"blob %d\0" % self.size, usedforsecurity=False)
-        )
+        digest = hashlib.sha256()
+        if not self.large:
+            digest = hashlib.sha1(b"blob %d\0" % self.size, usedforsecurity=False)
         with path.open("rb") as file:
             return hashlib.file_digest(file, lambda: digest).hexdigest() == self.digest
 
@@ -87,28 +79,20 @@ def offer(
 ) -> Offer:
     repository = home.hub_repository(model)
     if repository is None:
-        raise BadInput(
-            f"{quote(model)} is not a model on the hub.",
-            "Give published, or a hub id such as owner/name.",
-        )
+        remedy = "Give published, or a hub id such as owner/name."
+        raise BadInput(f"{quote(model)} is not a model on the hub.", remedy)
     with _hub_errors(repository):
         info = ticking(lambda: _listing(repository), lambda: progress("Asking the hub", 0))
     listed = {file.rfilename: file for file in info.siblings or []}
     ddim = ddim or (home.download_folder(repository) / weights_file(UNETS["ddim"])).exists()
     parts = [part for part in PARTS if ddim or part not in (UNETS["ddim"], REFINERS["ddim"])]
-    parts = [
-        part for part in parts if part not in REFINERS.values() or weights_file(part) in listed
-    ]
-    needed = [
-        SCHEDULER,
-        PROCESSOR,
-        *(f"{part}/{CONFIG}" for part in parts),
-        *map(weights_file, parts),
-    ]
+    absent = [part for part in REFINERS.values() if weights_file(part) not in listed]
+    parts = [part for part in parts if part not in absent]
+    configs = [f"{part}/{CONFIG}" for part in parts]
+    needed = [SCHEDULER, PROCESSOR, *configs, *map(weights_file, parts)]
     if missing := [name for name in needed if name not in listed]:
-        raise BadInput(
-            f"{repository} has no {missing[0]}.", "Choose a model in the StableMaterials layout."
-        )
+        remedy = "Choose a model in the StableMaterials layout."
+        raise BadInput(f"{repository} has no {missing[0]}.", remedy)
     licence = one_line(str((info.card_data and info.card_data.get("license")) or "not stated"))
     files = [RemoteFile.of(listed[name]) for name in (*OPTIONAL, *needed) if name in listed]
     return Offer(repository, info.sha or "main", licence, files)
@@ -116,9 +100,8 @@ def offer(
 
 def _listing(repository: str) -> ModelInfo:
     try:
-        return HfApi().model_info(
-            repository, files_metadata=True, timeout=constants.DEFAULT_REQUEST_TIMEOUT
-        )
+        timeout = constants.DEFAULT_REQUEST_TIMEOUT
+        return HfApi().model_info(repository, files_metadata=True, timeout=timeout)
     except HFValidationError as error:
         raise BadInput(f"{repository} cannot be a model on the hub.", "Check the name.") from error
     except (ValueError, LookupError, TypeError) as error:
@@ -159,9 +142,7 @@ def download(offer: Offer, progress: Progress) -> Path:
 
 
 def _install(offer: Offer, fetched: list[RemoteFile], folder: Path) -> None:
-    """The record says that the folder is whole, so it is set aside for as long as two revisions are
-    mixed.
-    """
+    """The record says that the folder is whole, so it is set aside while revisions are mixed."""
     path = folder / home.DOWNLOAD_RECORD
     new = folder / PARTIAL / "new.json"
     old = folder / PARTIAL / "old.json"
@@ -178,9 +159,8 @@ def _install(offer: Offer, fetched: list[RemoteFile], folder: Path) -> None:
         except PermissionError as error:  # Windows cannot replace a file that is mapped.
             if set_aside and file is fetched[0]:
                 old.replace(path)
-            raise Failure(
-                "The model's files are in use.", "Close what uses the model, and download again."
-            ) from error
+            remedy = "Close what uses the model, and download again."
+            raise Failure("The model's files are in use.", remedy) from error
     disk.flush_tree(folder)
     new.replace(path)
     disk.flush(folder)
@@ -211,10 +191,8 @@ def _size(path: Path) -> int:
 
 def _check_space(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
-        problem = (
-            f"The download needs {needed / 1e9:.1f} GB more, "
-            f"and {folder} has {free / 1e9:.1f} GB free."
-        )
+        wanted = f"The download needs {needed / 1e9:.1f} GB more"
+        problem = f"{wanted}, and {folder} has {free / 1e9:.1f} GB free."
         raise Failure(problem, f"Free some space, or {disk.MOVE_DATA}.")
 
 
@@ -223,28 +201,21 @@ def _hub_errors(repository: str) -> Iterator[None]:
     try:
         yield
     except (RepositoryNotFoundError, GatedRepoError) as error:
-        remedy = (
-            "Check the name. For a private or gated model, "
-            "set HF_TOKEN to a token that may read it."
-        )
+        token = "set HF_TOKEN to a token that may read it"
+        remedy = f"Check the name. For a private or gated model, {token}."
         raise BadInput(f"The hub has no model {repository} that you may read.", remedy) from error
     except HfHubHTTPError as error:
         status = error.response.status_code
-        remedy = (
-            "Check or unset HF_TOKEN."
-            if status in (401, 403)
-            else "Wait a few minutes and download again."
-        )
+        remedy = "Wait a few minutes and download again."
+        if status in (401, 403):
+            remedy = "Check or unset HF_TOKEN."
         raise Failure(f"The hub answered with error {status}.", remedy) from error
     except OfflineModeIsEnabled as error:
-        raise Failure(
-            "The hub is switched off by HF_HUB_OFFLINE.", "Unset it and download again."
-        ) from error
+        remedy = "Unset it and download again."
+        raise Failure("The hub is switched off by HF_HUB_OFFLINE.", remedy) from error
     except httpx2.HTTPError as error:
-        raise Failure(
-            f"The connection to the hub failed ({str(error) or type(error).__name__}).", RESUME
-        ) from error
+        cause = str(error) or type(error).__name__
+        raise Failure(f"The connection to the hub failed ({cause}).", RESUME) from error
     except OSError as error:
-        raise disk.failure(
-            f"The download could not be written to {home.models_folder()}", error
-        ) from error
+        problem = f"The download could not be written to {home.models_folder()}"
+        raise disk.failure(problem, error) from error

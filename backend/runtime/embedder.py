@@ -33,9 +33,8 @@ class Embedder:
         running = device, dtypes, memory
         self.text = LoadedNetwork(model, "text_encoder", TextTower, TextConfig, *running, STANDARD)
         # Pictures come too seldom to repay a graph.
-        self.vision = LoadedNetwork(
-            model, "vision_encoder", VisionTower, VisionConfig, *running, LAYER_VARIANTS
-        )
+        vision = "vision_encoder", VisionTower, VisionConfig
+        self.vision = LoadedNetwork(model, *vision, *running, LAYER_VARIANTS)
         self._recent: dict[str | bytes, Tensor] = {}  # Artists try many seeds of one prompt.
 
     @cached_property

@@ -10,9 +10,7 @@ from .convolutions import convolve
 
 
 class FoldedUpsample(nn.Module):
-    """Nearest 2x upsampling and a 3x3 convolution as one 4x4 transposed convolution: 4/9 of the
-    arithmetic.
-    """
+    """Doubling and a 3x3 convolution as one transposed convolution: 4/9 of the arithmetic."""
 
     def __init__(self, upsample: Upsample) -> None:
         super().__init__()
@@ -23,9 +21,8 @@ class FoldedUpsample(nn.Module):
         self.bias = upsample.conv.bias
 
     def forward(self, x: Tensor, tile: Tile) -> Tensor:
-        return F.conv_transpose2d(
-            wrap(x, tile), self.weight, self.bias, 2, [1 + 2 * on for on in wraps(tile)]
-        )
+        margins = [1 + 2 * on for on in wraps(tile)]
+        return F.conv_transpose2d(wrap(x, tile), self.weight, self.bias, 2, margins)
 
 
 class ProductConv(nn.Module):
@@ -41,9 +38,7 @@ class ProductConv(nn.Module):
 
 
 class Pointwise(nn.Module):
-    """With channels last, a 1x1 convolution is a plain matrix product, which needs no repacked
-    weights.
-    """
+    """With channels last, a 1x1 convolution is a matrix product, and needs no repacked weights."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
@@ -51,6 +46,5 @@ class Pointwise(nn.Module):
         self.bias = conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(
-            0, 3, 1, 2
-        )
+        pixels = F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias)
+        return pixels.permute(0, 3, 1, 2)

@@ -22,9 +22,8 @@ class FusedGroupNorm(FastGroupNorm):
     def statistics(
         self, x: Tensor, offset: Tensor | None = None, time: Tensor | None = None
     ) -> Tensor:
-        return self._unless_shared(
-            lambda: kernels.statistics(x, self.weight, self.num_groups, self.eps, offset, time)
-        )
+        arguments = x, self.weight, self.num_groups, self.eps, offset, time
+        return self._unless_shared(lambda: kernels.statistics(*arguments))
 
 
 class FusedConv(nn.Module):

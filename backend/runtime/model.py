@@ -27,6 +27,7 @@ from .vetting import vet
 from .weights import assign, converted
 
 Settings = TypeVar("Settings", bound=Config)
+UNREADABLE = (OSError, SafetensorError, json.JSONDecodeError, UnicodeError)
 
 
 @dataclass(frozen=True)
@@ -145,9 +146,7 @@ class Model:
         return network
 
     def fingerprint(self, part: str) -> str:
-        """Tells one set of weights from another by a sample of every tensor: hashing gigabytes
-        would take seconds.
-        """
+        """A hash of a sample of every tensor: hashing gigabytes would take seconds."""
         if part not in self._fingerprints:
             digest = hashlib.sha256()
             with self._blaming(weights_file(part)):
@@ -169,24 +168,16 @@ class Model:
 
     @contextmanager
     def _blaming(self, file: str, *more: type[Exception]) -> Iterator[None]:
-        unreadable: tuple[type[Exception], ...] = (
-            OSError,
-            SafetensorError,
-            json.JSONDecodeError,
-            UnicodeError,
-            *more,
-        )
+        unreadable: tuple[type[Exception], ...] = (*UNREADABLE, *more)
         try:
             yield
         except Unsupported as error:
             remedy = "Use a model in the published layout, or a newer StableMaterials."
-            raise BadInput(
-                f"The model {self.name} cannot be used: {file} {error}.", remedy
-            ) from error
+            problem = f"The model {self.name} cannot be used: {file} {error}."
+            raise BadInput(problem, remedy) from error
         except FileNotFoundError as error:
-            raise BadInput(
-                f"The model {self.name} is incomplete: {file} is missing.", self.repair
-            ) from error
+            problem = f"The model {self.name} is incomplete: {file} is missing."
+            raise BadInput(problem, self.repair) from error
         except unreadable as error:
             if is_out_of_memory(error):
                 raise

@@ -61,9 +61,8 @@ class FastGroupNorm(nn.Module):
         return torch.cat(pictures) if len(x) > 1 else pictures[0]
 
     def _statistics(self, x: Tensor) -> Tensor:
-        variances, means = (
-            each.unflatten(1, (self.num_groups, -1)) for each in _channel_moments(x)
-        )
+        by_group = self.num_groups, -1
+        variances, means = (each.unflatten(1, by_group) for each in _channel_moments(x))
         between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
         variance = variances.mean(2, keepdim=True) + between
         scale = self.weight.view(self.num_groups, -1) * (variance + self.eps).rsqrt()

@@ -41,9 +41,8 @@ class Runner:
         variants = [each for each in VARIANTS if is_automatic or not (each.dtype or each.is_lossy)]
         running = device, dtypes, self.memory, [each for each in variants if not each.is_lossy]
         self.vae = LoadedNetwork(model, "vae", Autoencoder, AutoencoderConfig, *running)
-        self.detail = LoadedNetwork(
-            Model(PIXEL_NETWORKS), "detail", DetailNetwork, DetailConfig, *running
-        )
+        included = Model(PIXEL_NETWORKS)
+        self.detail = LoadedNetwork(included, "detail", DetailNetwork, DetailConfig, *running)
 
         def unet(part: str) -> LoadedNetwork[UNet]:
             return LoadedNetwork(model, part, UNet, UNetConfig, *running)

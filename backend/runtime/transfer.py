@@ -31,10 +31,8 @@ PASSING = (408, 429, 500, 502, 503, 504)
 
 class NotTheHub(Failure):
     def __init__(self) -> None:
-        remedy = (
-            "Sign in to the network if it asks you to, "
-            "check any proxy and HF_ENDPOINT, and download again."
-        )
+        sign_in = "Sign in to the network if it asks you to"
+        remedy = f"{sign_in}, check any proxy and HF_ENDPOINT, and download again."
         super().__init__("Something other than the model came back from the hub.", remedy)
 
 
@@ -62,13 +60,15 @@ def fetch(url: str, output: BinaryIO, size: int, progress: Callable[[str, int], 
 
     Close it after a cancel: that is what stops a transfer that was left behind.
     """
+
+    def report() -> None:
+        progress("Downloading", output.tell())
+
     pauses = iter(PAUSES)
     furthest = output.tell()
     while output.tell() < size:
         try:
-            ticking(
-                lambda: _append(url, output, size), lambda: progress("Downloading", output.tell())
-            )
+            ticking(lambda: _append(url, output, size), report)
         except (httpx2.TransportError, HfHubHTTPError) as error:
             if output.tell() > furthest:
                 pauses = iter(PAUSES)
@@ -85,26 +85,14 @@ def fetch(url: str, output: BinaryIO, size: int, progress: Callable[[str, int], 
 
 def _append(url: str, output: BinaryIO, size: int) -> None:
     start = output.tell()
-    headers = {
-        **build_hf_headers(),
-        "Accept-Encoding": "identity",
-        **({"Range": f"bytes={start}-"} if start else {}),
-    }
-    with get_session().stream(
-        "GET", url, headers=headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
-    ) as response:
+    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with get_session().stream("GET", url, headers=headers, timeout=timeout) as response:
         hf_raise_for_status(response)
         start = start if response.status_code == 206 else 0  # A server may ignore the range.
-        length = (
-            None
-            if "Content-Encoding" in response.headers
-            else response.headers.get("Content-Length")
-        )
-        if (
-            length != str(size - start)
-            if length
-            else "text/html" in response.headers.get("Content-Type", "")
-        ):
+        if not _may_be_the_file(response.headers, size - start):
             # Before anything is written, so that a hotel's sign-in page costs no gigabytes.
             raise NotTheHub
         output.truncate(output.seek(start))
@@ -117,15 +105,18 @@ def _append(url: str, output: BinaryIO, size: int) -> None:
         raise httpx2.ReadError("the file ended early")
 
 
+def _may_be_the_file(headers: httpx2.Headers, size: int) -> bool:
+    length = headers.get("Content-Length")
+    if length and "Content-Encoding" not in headers:
+        return length == str(size)
+    return "text/html" not in headers.get("Content-Type", "")
+
+
 def _asked_pause(response: httpx2.Response) -> int | None:
     """None if trying again soon is of no use."""
     limit = parse_ratelimit_headers(response.headers)
     after = response.headers.get("Retry-After", "")
-    seconds = (
-        limit.reset_in_seconds + 1
-        if limit and not limit.remaining
-        else int(after)
-        if after.isdecimal()
-        else 0
-    )
+    seconds = int(after) if after.isdecimal() else 0
+    if limit and not limit.remaining:
+        seconds = limit.reset_in_seconds + 1
     return seconds if response.status_code in PASSING and seconds <= LONGEST_PAUSE else None

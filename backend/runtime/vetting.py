@@ -17,21 +17,15 @@ OVERSIZED_INDEX = range(4 * 2**20, 100_000_001)
 def vet(folder: Path, name: str, repair: str) -> None:
     """Whether the files are there, and make sense, shows when each is needed."""
     texts = [SCHEDULER, PROCESSOR, SAMPLING, *(f"{part}/{CONFIG}" for part in PARTS)]
-    for file in (
-        *texts,
-        *map(weights_file, PARTS),
-        *(licence.name for licence in folder.glob("LICENSE*")),
-    ):
+    licences = [licence.name for licence in folder.glob("LICENSE*")]
+    for file in (*texts, *map(weights_file, PARTS), *licences):
         path = folder / file
         if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises on some links)
             continue
         if not _is_within_reach(path.resolve(), folder):
-            problem = (
-                f"The model {name} cannot be used: {file} is a link that leads out of its folder."
-            )
-            raise BadInput(
-                problem, "If you trust the link, replace it with a copy of what it points to."
-            )
+            problem = f"{file} is a link that leads out of its folder"
+            remedy = "If you trust the link, replace it with a copy of what it points to."
+            raise BadInput(f"The model {name} cannot be used: {problem}.", remedy)
         if flaw := _flaw(path):
             raise BadInput(f"The model {name} is damaged: {file} {flaw}.", repair)
 
@@ -40,25 +34,18 @@ def _is_within_reach(target: Path, folder: Path) -> bool:
     # A Hugging Face cache links to blobs, the repository's own or shared ones. Only who has a file
     # knows its hash.
     is_blob = "blobs" in target.parts and re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", target.name)
-    return bool(is_blob) or any(
-        target.is_relative_to(root.resolve()) for root in (folder, home.models_folder())
-    )
+    roots = folder, home.models_folder()
+    return bool(is_blob) or any(target.is_relative_to(root.resolve()) for root in roots)
 
 
 def _flaw(path: Path) -> str | None:
     if not path.is_file():  # Reading a pipe or a device may never end.
         return "is not a file"
     if path.suffix != ".safetensors":
-        return (
-            f"is larger than {MAX_TEXT_BYTES:,} bytes"
-            if path.stat().st_size > MAX_TEXT_BYTES
-            else None
-        )
+        is_large = path.stat().st_size > MAX_TEXT_BYTES
+        return f"is larger than {MAX_TEXT_BYTES:,} bytes" if is_large else None
     if not os.access(path, os.R_OK):
         return None
     with path.open("rb") as file:
-        return (
-            "lists too many tensors"
-            if int.from_bytes(file.read(8), "little") in OVERSIZED_INDEX
-            else None
-        )
+        index_bytes = int.from_bytes(file.read(8), "little")
+    return "lists too many tensors" if index_bytes in OVERSIZED_INDEX else None

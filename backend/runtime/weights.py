@@ -18,24 +18,18 @@ def assign(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
         raise ValueError(f"has an unexpected tensor, {extra[0][:100]}")
     for name, found in tensors.items():
         if found.shape != (shape := wanted[name].shape) or not found.is_floating_point():
-            raise ValueError(
-                f"has {name} as {found.dtype} {list(found.shape)}, "
-                f"where its config needs {list(shape)}"
-            )
+            kind = f"{found.dtype} {list(found.shape)}"
+            raise ValueError(f"has {name} as {kind}, where its config needs {list(shape)}")
     network.load_state_dict(tensors, assign=True)
 
 
 def converted(
     file: Path, names: list[str], convert: Callable[[str, Tensor], Tensor]
 ) -> dict[str, Tensor]:
-    """The file is mapped anew every few tensors: the pages that were read stay in memory as long as
-    their mapping.
-    """
+    """The file is mapped anew every few tensors, since a mapping keeps all that was read."""
     tensors: dict[str, Tensor] = {}
     for first in range(0, len(names), TENSORS_PER_MAPPING):
         with safe_open(file, "pt") as mapped:
-            tensors |= {
-                name: convert(name, mapped.get_tensor(name))
-                for name in names[first:][:TENSORS_PER_MAPPING]
-            }
+            for name in names[first : first + TENSORS_PER_MAPPING]:
+                tensors[name] = convert(name, mapped.get_tensor(name))
     return tensors

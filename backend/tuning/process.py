@@ -14,6 +14,7 @@ from ..core.faults import explain
 
 if TYPE_CHECKING:
     from ..runtime.runner import Runner
+    from .trials import Tuner
 
 TRYING = "Trying "
 REFUSED = 3  # The exit status of a child that has said why it cannot go on.
@@ -70,7 +71,7 @@ def serve(open_runner: Callable[[], "Runner"]) -> int:
     # On Windows, a read that waits on descriptor 0 holds up whatever else touches that.
     parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    tuners = []
+    tuners: list[Tuner] = []
 
     def listen() -> None:
         try:
@@ -81,12 +82,14 @@ def serve(open_runner: Callable[[], "Runner"]) -> int:
             os._exit(REFUSED)
 
     threading.Thread(target=listen, daemon=True).start()
-    from .trials import Tuner
+    from . import trials
 
     try:
         # Two at once would spoil each other's times.
         with disk.locked(home.tuning_folder() / "lock", lambda: None):
-            tuners.append(Tuner(open_runner(), lambda name: print(TRYING + name, flush=True)))
+            tuners.append(
+                trials.Tuner(open_runner(), lambda name: print(TRYING + name, flush=True))
+            )
             return 0 if tuners[0].run() else UNFINISHED
     except Exception as error:
         print(f"Error: {explain(error)}", file=sys.stderr)

@@ -27,7 +27,7 @@ SHORT_OF_MEMORY = "Close other programs, and tune again."
 
 
 def tunable(runner: Runner) -> list[LoadedNetwork]:
-    networks = [runner.unets["lcm"], runner.vae, runner.unets["ddim"], *runner.refiners.values()]
+    networks: list[LoadedNetwork] = [runner.vae, *runner.unets.values(), *runner.refiners.values()]
     return [network for network in networks if runner.model.has(network.part)]
 
 

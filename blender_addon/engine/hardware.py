@@ -13,6 +13,7 @@ from ..core.errors import Failure
 
 # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
 PYPI = "pypi"
+CURRENT_CUDA_ON_WINDOWS = "cu130"
 VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
 BUILDS = ("auto", "nvidia", "cpu")
 
@@ -63,7 +64,7 @@ def torch_sources(platform: str, card: Nvidia | None, build: str = "auto") -> li
     # CUDA 13 needs Turing or later and driver 580.
     # CUDA 12.6 covers Maxwell to Hopper from driver 528.
     if card is None or (card.capability >= 7.5 and card.driver >= 580):
-        return ["cu130"] if platform == "win32" else [PYPI]
+        return [CURRENT_CUDA_ON_WINDOWS] if platform == "win32" else [PYPI]
     if card.capability < 5:
         return torch_sources(platform, card, "cpu")
     if card.capability >= 10 or card.driver < 528:

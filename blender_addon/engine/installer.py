@@ -21,10 +21,19 @@ from ..core.errors import Cancelled, Failure
 from ..core.messages import Listener
 from ..core.progress import Progress
 from .environment import Environment, State
-from .hardware import PYPI, check_system, device_name, find_nvidia, gigabytes_needed, torch_sources
+from .hardware import (
+    CURRENT_CUDA_ON_WINDOWS,
+    PYPI,
+    check_system,
+    device_name,
+    find_nvidia,
+    gigabytes_needed,
+    torch_sources,
+)
 from .processes import Output
 
 OWN_PYTHON = "3.13"
+TRITON_ON_WINDOWS = "triton-windows==3.8.0.post29"  # On Linux, torch brings Triton itself.
 TETHER = Path(__file__).with_name("tether.py")
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
 # The error numbers of a full disk, as they stand in uv's messages.
@@ -93,6 +102,8 @@ class Installer:
             command += ["--offline", "--no-index", "--find-links", "wheels"]
         elif source != PYPI:
             command += ["--torch-backend", source]
+            if source == CURRENT_CUDA_ON_WINDOWS:
+                command.append(TRITON_ON_WINDOWS)
         return [*command, f"./{bundle.facts['wheel']}"]
 
     @property

@@ -309,7 +309,8 @@ def test_another_hub_id(cli, hub):
     )
     assert cli("download", hub.repository).returncode == 0
     assert (
-        Pipeline.load(hub.repository).model.name == hub.repository and default_model() == "starter"
+        Pipeline.load(hub.repository).runner.model.name == hub.repository
+        and default_model() == "starter"
     )
 
 

@@ -377,10 +377,9 @@ def test_generating_before_set_up_says_how(machine, api):
 )
 def test_the_commands_for_each_machine(machine, platform, card, build, backends):
     hardware = module("hardware")
-    commands = map(
-        machine.installer().install_command,
-        hardware.torch_sources(platform, card and hardware.Nvidia(*card), build),
-    )
+    sources = hardware.torch_sources(platform, card and hardware.Nvidia(*card), build)
+    commands = list(map(machine.installer().install_command, sources))
+    assert ("triton-windows" in str(commands)) == (backends == ["cu130"])
     assert [dict(pairwise(command)).get("--torch-backend") for command in commands] == backends
 
 

@@ -6,6 +6,10 @@ import sys
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
+from stablematerials.networks.unet import UNet, UNetConfig
+from stablematerials.runtime.layout import weights_file
+from stablematerials.runtime.model import Model
 from training_helpers import COLOURS, coloured, tensors_of, write_set
 
 HERE = Path(__file__).parent
@@ -24,6 +28,20 @@ def train(where, start, folder):
     return folder / "cpu/model", folder / "card/model"
 
 
+def shrink(model, part):
+    """To one layer of each kind, since the pretended card is slow for each that it runs."""
+    model.configure(
+        f"{part}/config.json",
+        block_out_channels=[32, 32],
+        down_block_types=["DownBlock2D"] * 2,
+        up_block_types=["UpBlock2D"] * 2,
+        layers_per_block=1,
+    )
+    torch.manual_seed(0)
+    unet = UNet(Model(model.folder).config(part, UNetConfig))
+    save_file(unet.state_dict(), model.folder / weights_file(part))
+
+
 def change(model, start, part):
     new = tensors_of(model, part)
     old = tensors_of(start, part)
@@ -32,6 +50,8 @@ def change(model, start, part):
 
 def test_steps_move_the_weights_as_on_the_cpu(copy, tmp_path, is_real):
     copy.configure("vae/config.json", sample_size=64)
+    for part in STAGES.values():
+        shrink(copy, part)
     for name, gains in COLOURS.items():
         write_set(tmp_path / "sets" / name, coloured(gains, 64, 64))
     expected, trained = train("cuda" if is_real else "pretended", copy.folder, tmp_path)
