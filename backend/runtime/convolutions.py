@@ -18,8 +18,8 @@ from ..imaging.tiling import window
 # rounding small.
 POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2), 6: (0, 1, -1, 2, -2, 0.5, -0.5)}
 # Enough is transformed at once for efficient products, and little enough to stay in the cache.
-BLOCKS = 128
-KERNELS = 128
+BLOCKS = 256
+KERNELS = 256
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, tile: Tile) -> Tensor:
@@ -54,7 +54,8 @@ def winograd(x: Tensor, weight: Tensor, bias: Tensor, tile: Tile, side: int) -> 
     def transformed(part: Tensor) -> Tensor:
         return (of_kernel @ part.reshape(-1, 9).T).view(span**2, -1, channels).mT
 
-    parts = weight.split(KERNELS)
+    at_once = KERNELS // 2 if channels > 2 * KERNELS else KERNELS
+    parts = weight.split(at_once)
     kernels = list(map(transformed, parts)) if step < down else map(transformed, parts)
     result = x.new_empty(batch, height, width, len(weight))
     for top in range(0, height, step * side):
@@ -64,7 +65,7 @@ def winograd(x: Tensor, weight: Tensor, bias: Tensor, tile: Tile, side: int) -> 
         read = window(x, needed, 1, across * side - width + 1, tile)
         blocks = read.unfold(2, span, side).unfold(3, span, side).permute(4, 5, 0, 2, 3, 1)
         data = _on_both_axes(of_data, blocks).view(span**2, -1, channels)
-        for kernel, out in zip(kernels, strip.split(KERNELS, 5), strict=True):
+        for kernel, out in zip(kernels, strip.split(at_once, 5), strict=True):
             outputs = _on_both_axes(back, data @ kernel)
             outputs = outputs.view(side, side, batch, -1, across, out.shape[5])
             out.copy_(outputs.permute(2, 3, 0, 4, 1, 5))
