@@ -56,8 +56,13 @@ def missing_reference(material: bpy.types.Material) -> BadInput:
 @bpy.app.handlers.persistent
 def drop_packed_references(*_: object) -> None:
     """Before saving. The copies that 0.2.0 packed go, unless one is the only copy."""
-    for material in bpy.data.materials:
-        if materials.PROMPT_IMAGE in material and material.is_editable and _in_folder(material):
+    for material in filter(materials.is_generated, bpy.data.materials):
+        if not material.is_editable:
+            continue
+        # Opening an older file, Blender 5 copies custom properties to a second, hidden place.
+        if bpy.app.version >= (5, 0) and (hidden := material.bl_system_properties_get()):
+            hidden.pop(materials.PROMPT_IMAGE, None)
+        if materials.PROMPT_IMAGE in material and _in_folder(material):
             del material[materials.PROMPT_IMAGE]
 
 
