@@ -14,8 +14,7 @@ from .images import Images, own_maps
 from .uv_size import material_indexes, read_uvs
 
 ATLAS = "StableMaterials Atlas"
-SIDE_RANGE = (256, 4096)
-MOST_TILES = 4  # Across an atlas. Blender stands still while it bakes.
+SMALLEST = 256
 MARGIN = 8  # In pixels.
 # The inputs of the Principled BSDF in the red, green and blue of the image "packed".
 PACKED = ("Alpha", "Roughness", "Metallic")
@@ -99,8 +98,10 @@ def _side(obj: bpy.types.Object, faces: np.ndarray, material: bpy.types.Material
     groups = filter(surface.is_surface, material.node_tree.nodes)
     tile_size = min(node.inputs["Tile Size"].default_value for node in groups)
     tiles = math.sqrt(areas[faces].sum()) * obj.matrix_world.median_scale / tile_size
-    wanted = min(tiles, MOST_TILES) * own_maps(material)["basecolor"].size[0]
-    return 2 ** math.ceil(math.log2(np.clip(wanted, *SIDE_RANGE)))
+    width = own_maps(material)["basecolor"].size[0]
+    # Blender stands still while it bakes, so only enlarged maps get the larger limit.
+    largest = 4096 if width >= 1024 else 2048
+    return 2 ** math.ceil(math.log2(np.clip(tiles * width, SMALLEST, largest)))
 
 
 def _unwrap(obj: bpy.types.Object, slot: int, side: int) -> np.ndarray:
