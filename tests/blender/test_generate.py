@@ -169,7 +169,7 @@ def test_the_example(tmp_path):
 def test_the_courtyard_has_a_path_and_a_wall_that_is_mossy_and_damp_at_its_foot(tmp_path):
     checks = """
         bpy.context.scene.render.resolution_percentage = 100
-        assert len([obj for obj in bpy.context.scene.objects if obj.type in ("MESH", "EMPTY")]) == 10
+        assert sum(obj.type in ("MESH", "EMPTY") for obj in bpy.context.scene.objects) == 10
 
         def seen(location, rotation=(0, 0, 0), width=0.3):
             view = {"location": location, "rotation": rotation, "width": width}

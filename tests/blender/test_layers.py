@@ -12,6 +12,7 @@ from blender_helpers import (
     other_blender,
     probe,
     render,
+    shader,
 )
 
 RAMP = (np.arange(64) + 0.5) / 64
@@ -137,6 +138,16 @@ def test_a_material_as_a_layer_brings_its_adjustments_and_its_glow(api, base, tm
     api.layer(base, lava, amount=1)
     near(gradients(base), np.eye(2) / 4)
     assert render()[..., 0].min() > 0.99
+
+
+def test_another_materials_group_can_be_mixed_in_by_hand(api, base, folder):
+    other = api.apply(folder, [])
+    tree = base.node_tree
+    node = tree.nodes.new("ShaderNodeGroup")
+    node.node_tree = other.node_tree.nodes["StableMaterials"].node_tree
+    node.inputs["Tile Size"].default_value = 4
+    tree.links.new(node.outputs["Base Color"], shader(base).inputs["Base Color"])
+    near(gradients(base), np.eye(2) / 4)
 
 
 def test_four_layers_render_in_order_and_a_fifth_is_refused(api, base, tmp_path, top):

@@ -229,9 +229,9 @@ def test_an_overrides_own_uvs_are_still_followed_after_reopening(api, folder, tm
     bpy.ops.wm.read_homefile(use_empty=True)
     with bpy.data.libraries.load(str(tmp_path / "kit.blend"), link=True) as (_, linked):
         linked.objects = ["Plane"]
-    override = linked.objects[0].override_create()
+    bpy.context.scene.collection.objects.link(linked.objects[0])
+    override = linked.objects[0].override_create(remap_local_usages=True)
     override.override_library.is_system_override = False
-    bpy.context.scene.collection.objects.link(override)
     name = api.apply(folder, [override], tile_size=2).name
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "scene.blend"))
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "scene.blend"))

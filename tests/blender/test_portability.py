@@ -65,6 +65,10 @@ def test_gltf_shows_what_the_viewport_shows(gltf_renders, case):
         assert np.abs(before - after)[covered].mean() < 0.01, name
 
 
+def test_gltf_carries_occlusion(gltf_renders):
+    near(gltf_renders["occlusion"], 0.4, 0.005)
+
+
 def test_gltf_leaves_the_scene_as_it_was(gltf_renders):
     assert np.array_equal(gltf_renders["restored"], gltf_renders["before"])
 

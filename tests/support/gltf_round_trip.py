@@ -92,6 +92,9 @@ def build(api, scratch):
     dress("array", add(), shared)
     objects["array"].modifiers.new("Array", "ARRAY")
 
+    # A render cannot judge this one: the nodes darken the colour, where glTF has a map for it.
+    api.apply(wavy_folder(scratch / "occluded", occlusion=0.4), [add(location=(99, 0, 0))])
+
     for case, obj in objects.items():
         row, column = divmod(CASES.index(case), COLUMNS)
         obj.location = ((column - 1.5) * CELL_WIDTH, (row - 1.5) * CELL_WIDTH, 0)
@@ -135,4 +138,9 @@ def run(addon, scratch):
         obj.data.transform(Matrix.Diagonal([*np.abs(obj.scale), 1]))
         obj.scale = np.sign(obj.scale)
     assert "shared 5" in bpy.data.materials
-    np.savez(scratch / "renders.npz", before=before, restored=restored, after=renders())
+    tree = bpy.data.materials["occluded 5"].node_tree
+    (source,) = [node.inputs["Occlusion"] for node in tree.nodes if "Occlusion" in node.inputs]
+    tree.links.new(source.links[0].from_socket, tree.nodes["Principled BSDF"].inputs["Metallic"])
+    occlusion = probe_all("Metallic", location=(99, 0, 10), width=1)
+    pictures = {"before": before, "restored": restored, "occlusion": occlusion}
+    np.savez(scratch / "renders.npz", **pictures, after=renders())
