@@ -151,10 +151,12 @@ def _with_exporters_images(graph: Graph, channels: Any, images: Images) -> dict[
         label = surface.LABELS[kind]
         node = graph.add("TexImage", {"Vector": placed}, label, image=images[kind], hide=True)
         if kind == "normal":
-            # In tangent space it would be NaN on a mesh without UVs, which blackens EEVEE.
+            # In world space, since EEVEE would otherwise compute tangents for it.
             node = graph.add("NormalMap", {"Color": node.outputs[0]}, space="WORLD", hide=True)
         mix_kind = "VECTOR" if kind == "normal" else "RGBA"
-        shown[label] = graph.mix(mix_kind, 1, node.outputs[0], channels[label], f"Shown {label}")
+        # Without UVs some drivers read NaN here, which no mix hides. Dividing by 0 gives 0.
+        nothing = graph.vector("DIVIDE", node.outputs[0], (0, 0, 0))
+        shown[label] = graph.mix(mix_kind, 1, nothing, channels[label], f"Shown {label}")
     frame = graph.tree.nodes.new("NodeFrame")
     frame.name = EXPORT_FRAME
     frame.label = EXPORT_FRAME

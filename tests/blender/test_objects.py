@@ -44,7 +44,10 @@ def test_eevee_shows_a_mesh_without_uvs_as_cycles_does(folder):
         bpy.context.scene.eevee.use_shadows = False  # Fewer shaders to compile.
         bpy.ops.object.light_add(type="SUN", rotation=(0, 0.5, 0))
         add(uv=False)
-        api.apply(sys.argv[1], tile_size=2)
+        nodes = api.apply(sys.argv[1], tile_size=2).node_tree.nodes
+        # Without UVs, some drivers read NaN from the exporters' images. Have every driver do so.
+        nodes["Base Color"].image = bpy.data.images.new("NaN", 4, 4, float_buffer=True)
+        nodes["Base Color"].image.pixels[:] = [np.nan] * 64
         in_cycles = render(width=1.9)
         difference = np.abs(render(width=1.9, engine=EEVEE) - in_cycles)
         assert difference.mean() < in_cycles.mean() / 10, difference.mean()

@@ -57,6 +57,8 @@ def block_out():
         for name, material, middle, size in BLOCKS:
             bpy.ops.mesh.primitive_cube_add(size=1, location=middle, scale=size)
             active().name = name
+            if name == "Side Wall":
+                active().data.uv_layers.remove(active().data.uv_layers[0])
             known = bpy.data.materials.get(material)
             active().active_material = known or bpy.data.materials.new(material)
         bpy.ops.mesh.primitive_plane_add(size=6)
@@ -123,9 +125,9 @@ def stroke(points):
     yield 0.5
 
 
-def on_screen(x, y):
+def on_screen(x, y, z=0):
     region = next(region for region in editor().regions if region.type == "WINDOW")
-    point = location_3d_to_region_2d(region, editor().spaces.active.region_3d, (x, y, 0))
+    point = location_3d_to_region_2d(region, editor().spaces.active.region_3d, (x, y, z))
     return region.x + round(point.x), region.y + round(point.y)
 
 
@@ -218,6 +220,10 @@ def story():
     yield from click("shading.type")
     yield from wait_for_shaders()
     yield from screenshot("9-courtyard")
+    picture = bpy.data.images.load(str(Path(OUT, "9-courtyard.png")))
+    x, y = on_screen(-3, 1, 2)
+    red = picture.pixels[4 * (y * picture.size[0] + x)]
+    assert red > 0.15, "EEVEE shows the wall without UVs as black"
 
 
 play(story())
