@@ -62,17 +62,17 @@ def distance(answers: list[Tensor], plain: list[Tensor]) -> float:
     return max(float((one - other).norm() / other.norm()) for one, other in pairs)
 
 
-def seconds(network: LoadedNetwork, probe: Probe) -> float:
-    """The shortest, since whatever else the machine does can only add to a time."""
+def timed(network: LoadedNetwork, probe: Probe) -> tuple[float, Tensor]:
+    """The shortest time, since all else on the machine can only add to it, and the last answer."""
     is_graphed = any(variant.name == "graphs" for variant in network.applied)
     for _ in range(PLAIN_CALLS + 1 if is_graphed else 0):
         probe.answer(network)
     times: list[float] = []
-    while len(times) < MIN_ROUNDS or sum(times) < TIMING_SECONDS:
+    while len(times) < MIN_ROUNDS or sum(times[1:]) < TIMING_SECONDS:
         started = time.perf_counter()
-        network.run(probe.method, *probe.arguments)  # Its check waits for the device.
+        answer = network.run(probe.method, *probe.arguments)  # Its check waits for the device.
         times.append(time.perf_counter() - started)
-    return min(times)
+    return min(times), answer.cpu()
 
 
 def maps(runner: Runner, index: int) -> Tensor:

@@ -103,8 +103,10 @@ class Contest:
         self.probes = probes.probes(runner, network)
         # The network itself, so that it settles on the precision that jobs will end up in.
         with self._as(network, set()):
-            self.plain = self._answers(network)
-        self.best_seconds, self.best_layers = self._time_the_best()
+            self.best_seconds, self.plain = self._measure(network)
+            self.best_layers = _layers(network)
+        if network.verdicts.kept():
+            self.best_seconds, self.best_layers = self._time_the_best()
 
     def judge(self, variant: Variant) -> Verdict:
         try:
@@ -125,11 +127,10 @@ class Contest:
             layers = _layers(candidate)
             if layers == self.best_layers and not (variant.wrap or variant.dtype):
                 return Verdict("needless", "there is no such layer")
-            if not variant.is_lossy:
-                distance = probes.distance(self._answers(candidate), self.plain)
-                if not distance <= probes.TOLERANCES[self.network.place.dtype]:
-                    return Verdict("wrong", f"{distance:.1%} from the plain result")
-            seconds = probes.seconds(candidate, self.probes[0])
+            seconds, answers = self._measure(candidate)
+        distance = probes.distance(answers, self.plain)
+        if not (variant.is_lossy or distance <= probes.TOLERANCES[self.network.place.dtype]):
+            return Verdict("wrong", f"{distance:.1%} from the plain result")
         if seconds * MIN_GAIN < self.best_seconds:
             # Once more: the machine may have been busy the last time.
             self.best_seconds = min(self.best_seconds, self._time_the_best()[0])
@@ -165,10 +166,13 @@ class Contest:
 
     def _time_the_best(self) -> tuple[float, list[object]]:
         with self._as(self._twin(), self.network.verdicts.kept()) as best:
-            return probes.seconds(best, self.probes[0]), _layers(best)
+            return probes.timed(best, self.probes[0])[0], _layers(best)
 
-    def _answers(self, network: LoadedNetwork) -> list[Tensor]:
-        return [probe.answer(network) for probe in self.probes]
+    def _measure(self, network: LoadedNetwork) -> tuple[float, list[Tensor]]:
+        usual, *others = self.probes
+        answers = [probe.answer(network) for probe in others]
+        seconds, answer = probes.timed(network, usual)
+        return seconds, [answer, *answers]
 
     def _twin(self) -> LoadedNetwork:
         """With no wider precision to fall back on, which would hide a variant's overflow."""
