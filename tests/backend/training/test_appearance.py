@@ -1,46 +1,54 @@
-"""The appearance stage, and the measures that it is built from."""
+"""The stages of the starter's recipe that any run can use, and the parts that they are made of."""
 
+import pytest
 import torch
 from material_helpers import waves
 from stablematerials.imaging.maps import to_channels
-from stablematerials.training.cosines import cosine_latent
-from stablematerials.training.data.augment import seed
-from stablematerials.training.data.store import Sample
+from stablematerials.training.critic import Critic, advice, follow
+from stablematerials.training.data.augment import from_bytes, seed, window
+from stablematerials.training.data.tiles import Tiles, shifted
+from stablematerials.training.losses import hinge
 from stablematerials.training.recolouring import mean_colour, random_colours, recoloured, restored
-from stablematerials.training.stages.targets import Sketch, centred, fit_sketch, folded
+from stablematerials.training.stages.targets import at_pitch, centred, folded
 from stablematerials.training.texture import Features, total_distance
 from training_helpers import same, setting, tensors_of
 
-SMALL = ["steps=30", "batch=3", "micro_batch=3", "sampled=64", "decoded=64", "crops=[64]"]
-SMALL += ["rate=3e-3", "warmup=1", "ema=0"]
+BRIEF = ["batch=2", "micro_batch=2", "rate=3e-3", "warmup=1", "ema=0"]
+SMALL = [*BRIEF, "steps=16", "decoded=64", "critic_width=4"]
 
 
 def measured(stage):
     totals = {}
-    for batch in range(4):
-        seed("measuring", batch)
+    for step in range(4):
+        seed("measuring", step)
         with torch.no_grad():
-            for name, loss in stage(0).items():
+            for name, loss in stage(step).items():
                 totals[name] = totals.get(name, 0) + loss.item()
     return totals
 
 
-def test_samples_come_to_look_like_the_real_sets(loop_at, narrow_vgg):
-    loop = loop_at("appearance", *SMALL)
+def learn(loop):
+    """The losses before and after, and the names of the weights that changed."""
     old = {name: weight.clone() for name, weight in loop.stage.named_parameters()}
     before = measured(loop.stage)
-    for _ in range(30):
+    while loop.progress < 1:
         loop.step()
-    after = measured(loop.stage)
-    assert all(after[term] < 0.9 * before[term] for term in ("close", "far", "means")), (
-        before,
-        after,
-    )
-    changed = [
-        name for name, new in loop.stage.named_parameters() if not torch.equal(new, old[name])
-    ]
-    assert {name.split(".")[0] for name in changed} == {"unet", "vae"}
-    assert all(name.startswith(("unet.", "vae.decoder.")) for name in changed)
+    weights = loop.stage.named_parameters()
+    changed = [name for name, new in weights if not torch.equal(new, old[name])]
+    return before, measured(loop.stage), changed
+
+
+def test_samples_come_to_look_like_the_real_sets(loop_at, narrow_vgg):
+    # The smoke model's latents are so wild that the two terms on them would drown the others.
+    before, after, changed = learn(loop_at("appearance", *SMALL, "fidelity=0", "repeats=0"))
+    assert all(after[term] < 0.9 * before[term] for term in ("texture", "means")), (before, after)
+    assert {name.split(".")[0] for name in changed} == {"unet", "vae", "discriminator"}
+    assert all(name.startswith("vae.decoder.") for name in changed if name.startswith("vae."))
+
+
+def test_edits_come_nearer_to_their_source_and_less_repeats(loop_at, narrow_vgg):
+    before, after, _ = learn(loop_at("appearance", *SMALL, "steps=8", "rate=6e-3"))
+    assert after["fidelity"] < 0.9 * before["fidelity"] and after["repeats"] < before["repeats"]
 
 
 def test_any_run_can_end_with_it(smoke, rewound, narrow_vgg, cli):
@@ -49,6 +57,70 @@ def test_any_run_can_end_with_it(smoke, rewound, narrow_vgg, cli):
     assert cli("train", run, *setting(*changes), "--device=cpu").returncode == 0
     for part, changes in (("unet_lcm", True), ("vae", True), ("unet", False)):
         assert same(tensors_of(run / "model", part), tensors_of(smoke / "model", part)) != changes
+
+
+def test_the_small_autoencoder_learns_and_centring_keeps_what_it_decodes(
+    loop_at, narrow_vgg, tmp_path
+):
+    loop = loop_at("autoencoder", *BRIEF, "steps=16", "side=64")
+    before, after, _ = learn(loop)
+    assert all(after[term] < 0.9 * before[term] for term in ("l1", "features")), (before, after)
+    vae = loop.stage.vae.requires_grad_(False)
+    real = torch.rand(1, 9, 64, 64)
+    latent = vae.encode(real, "xy")
+    decoded = vae.decode(latent, "xy")
+    loop.stage.save(tmp_path / "saved")
+    assert (vae.encode(real, "xy") - latent).abs().max() > 0.05
+    assert torch.allclose(vae.decode(vae.encode(real, "xy"), "xy"), decoded, atol=1e-4)
+
+
+def test_a_stage_ends_by_the_clock_with_its_rate_run_down(loop_at):
+    loop = loop_at("diffusion", "steps=1000000", "minutes=1", "cooldown=0.5", "warmup=1")
+    loop.state.spent.seconds = 60 - 1e-4
+    assert loop.run().steps == 1
+    assert loop.optimiser.param_groups[0]["lr"] < 1e-4 * loop.settings.rate
+
+
+def test_a_critic_leads_each_kind_towards_its_own_real_pictures():
+    torch.manual_seed(0)
+    kinds = torch.tensor([0, 1])
+    levels = torch.tensor([1.0, -1.0]).view(2, 1, 1, 1)
+    critic = Critic(1, [8, 8], kinds=2, hints={})
+    learnt = torch.zeros_like(levels)
+    optimiser = torch.optim.Adam(critic.parameters(), 0.003, betas=(0.5, 0.99))
+    for _ in range(200):
+        made, real = torch.stack([learnt, levels]) + 0.5 * torch.randn(2, 2, 1, 16, 16)
+        pairs = zip(critic(real, [], kinds), critic(made, [], kinds), strict=True)
+        optimiser.zero_grad()
+        sum(hinge(*pair) for pair in pairs).backward()
+        optimiser.step()
+        made.requires_grad_()
+        learnt -= 0.02 * advice(critic(made, [], kinds), made).sum((2, 3), keepdim=True).sign()
+    assert torch.allclose(learnt, levels, atol=0.3)
+
+
+@pytest.mark.parametrize("steepness", [1e-4, 1e4])
+def test_advice_counts_for_its_share_however_steep_the_critic(steepness):
+    torch.manual_seed(0)
+    own, advised = torch.randn(2, 3, 1, 4, 4) * torch.tensor([1, 10, 0]).view(3, 1, 1, 1)
+    made = torch.zeros_like(own, requires_grad=True)
+    follow(made, steepness * advised, torch.tensor(0.5))
+    (made * own).sum().backward()
+    added = (made.grad - own).flatten(1)
+    assert torch.allclose(added.norm(dim=1), 0.5 * own.flatten(1).norm(dim=1))
+    assert torch.cosine_similarity(added[:2], advised[:2].flatten(1)).min() > 0.999
+
+
+def test_windows_wrap_around_tiles_of_any_size():
+    torch.manual_seed(0)
+    stored = [torch.randint(256, (8, *size), dtype=torch.uint8) for size in ((5, 9), (16, 12))]
+    numbers = torch.randint(2, (20,))
+    corners = torch.randint(40, (20, 2))
+    found = Tiles(stored, torch.device("cpu")).windows(numbers, corners, 11)
+    moved = shifted(found, corners, 7)
+    for index, (number, corner) in enumerate(zip(numbers, corners.tolist(), strict=True)):
+        assert torch.equal(found[index], from_bytes(window(stored[number], *corner, 11)))
+        assert torch.equal(moved[index], window(found[index], *corner, 7))
 
 
 def test_the_distance_ignores_where_features_lie_but_not_their_direction(narrow_vgg):
@@ -63,25 +135,16 @@ def test_the_distance_ignores_where_features_lie_but_not_their_direction(narrow_
 def test_folding_keeps_what_repeats_and_loses_the_rest():
     torch.manual_seed(0)
     courses = centred(torch.randn(1, 2, 4, 1)).repeat(1, 1, 16, 64)
-    noisy = courses + torch.randn(1, 2, 64, 64)
-    assert torch.allclose(folded(noisy, 4, 1), courses[..., :8, :8], atol=0.1)
-    assert folded(noisy, 1, 1).abs().max() < 1e-5
-
-
-def test_a_sketch_of_a_linear_latent_is_the_material_at_half_size():
-    channels = to_channels(waves(128, 128))
-    latent = cosine_latent(channels, 8)
-    stored = [Sample("", "", {"latent": latent, "tile": (channels[0] + 1) * 127.5})]
-    sketch = Sketch(fit_sketch(stored, stored))(latent, channels.mean((2, 3)))
-    halved = torch.nn.functional.avg_pool2d(channels, 2)
-    assert (sketch - halved).std() < 0.1 * centred(halved).std()
+    period = folded(courses + torch.randn(1, 2, 64, 64))
+    assert torch.allclose(at_pitch(period, torch.tensor([[4, 1]])), courses[..., :8, :8], atol=0.1)
+    assert at_pitch(period, torch.tensor([[1, 1]])).abs().max() < 1e-5
 
 
 def test_recolouring_gives_the_colour_asked_for_and_can_be_undone():
     torch.manual_seed(0)
     channels = to_channels(waves(32, 32)).expand(200, -1, -1, -1)
     own = mean_colour(channels)
-    new = random_colours(200)
+    new = random_colours(own)
     changed = recoloured(channels, own, new)
     assert torch.allclose(mean_colour(changed), new, atol=1e-4)
     assert torch.equal(changed[:, 3:], channels[:, 3:])

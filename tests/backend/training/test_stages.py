@@ -75,7 +75,6 @@ def test_the_loss_falls_and_only_what_should_learn_changes(stage, loop_at):
         "spectrum",
         "rendering",
         "kl",
-        "cosines",
         pytest.param("lpips", marks=pytest.mark.large),
     ],
 )

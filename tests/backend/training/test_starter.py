@@ -22,7 +22,7 @@ from training_helpers import same, setting, tensors_of, write_set
 from transformers import CLIPTextModelWithProjection, CLIPVisionModelWithProjection
 
 FEW = ["Bricks059", "Marble012", "Plaster002"]
-BRIEFLY = setting("steps=2", "batch=2", "micro_batch=2", "crops=[64]", "sampled=64", "decoded=64")
+BRIEFLY = setting("steps=2", "batch=2", "micro_batch=2", "reuse=2", "side=64", "critic_width=4")
 
 
 def test_the_subjects_are_many_distinct_and_fit_the_unets_strides():
