@@ -149,10 +149,9 @@ def remedy(error: OSError, alternative: str) -> str:
     """`alternative` continues a sentence after "or"."""
     if error.errno in FULL:
         return f"Free some space, or {alternative}."
-    first = (
-        "Make the folder writable" if error.errno in FORBIDDEN else "Check the path and the disk"
-    )
-    return f"{first}, or {alternative}."
+    if error.errno in FORBIDDEN:
+        return f"Make the folder writable, or {alternative}."
+    return f"Check the path and the disk, or {alternative}."
 
 
 def unwritable(output: Path, error: OSError) -> BadInput:

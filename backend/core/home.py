@@ -17,10 +17,8 @@ def data_folder() -> Path:
     if chosen := os.environ.get("STABLEMATERIALS_HOME"):
         return absolute(chosen)
     if sys.platform == "win32":
-        return (
-            Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local")
-            / "StableMaterials"
-        )
+        local = os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local"
+        return Path(local) / "StableMaterials"
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support/StableMaterials"
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "stablematerials"

@@ -12,9 +12,8 @@ def one_line(text: str) -> str:
 
 def _is_text(character: str) -> bool:
     """What is unassigned is most likely an emoji that is newer than this Python."""
-    return (
-        character.isprintable() or character in JOINERS or unicodedata.category(character) == "Cn"
-    )
+    is_unassigned = unicodedata.category(character) == "Cn"
+    return character.isprintable() or character in JOINERS or is_unassigned
 
 
 def quote(value: object) -> str:

@@ -68,14 +68,9 @@ class Schedule(Config):
 
     def split(self, latent: Tensor, prediction: Tensor, timestep: int) -> tuple[Tensor, Tensor]:
         if self.prediction_type == "epsilon" and self.signal[timestep] == 0:
-            problem = (
-                "The model predicts noise at zero terminal SNR, "
-                "where that says nothing about the material."
-            )
-            raise BadInput(
-                problem,
-                "Correct prediction_type or rescale_betas_zero_snr in its scheduler config.",
-            )
+            problem = "The model predicts noise at zero terminal SNR, where that tells nothing."
+            remedy = "Correct prediction_type or rescale_betas_zero_snr in its scheduler config."
+            raise BadInput(problem, remedy)
         return split_prediction(latent, prediction, self.signal[timestep], self.prediction_type)
 
 
@@ -95,9 +90,7 @@ def add_noise(clean: Tensor, noise: Tensor, signal: float | Tensor) -> Tensor:
 
 
 def boundary(latent: Tensor, estimate: Tensor, time: float | Tensor) -> Tensor:
-    """A consistency model's output: its estimate of the clean latent, but the latent itself as
-    `time` nears 0.
-    """
+    """A consistency model's output: its clean estimate, but the latent itself as `time` nears 0."""
     variance = time**2 + SIGMA_DATA**2
     return SIGMA_DATA**2 / variance * latent + time / variance**0.5 * estimate
 
@@ -126,9 +119,8 @@ def ddim_timesteps(schedule: Schedule, steps: int, strength: float = 1) -> list[
     total = schedule.num_train_timesteps
     _check_steps(steps, total - schedule.steps_offset)
     if schedule.timestep_spacing == "leading":
-        timesteps = [
-            step * (total // steps) + schedule.steps_offset for step in reversed(range(steps))
-        ]
+        stride = total // steps
+        timesteps = [step * stride + schedule.steps_offset for step in reversed(range(steps))]
     else:
         timesteps = (np.arange(total, 0, -total / steps)[:steps].round().astype(int) - 1).tolist()
     return timesteps[-max(1, round(steps * strength)) :]
@@ -141,9 +133,7 @@ def step_count(sampler: str, schedule: Schedule, steps: int, strength: float) ->
 def sample_lcm(
     predict: Predict, schedule: Schedule, steps: int, noise: Noise, start: Start | None = None
 ) -> Tensor:
-    """Multistep consistency sampling (Luo et al. 2023): jump to a clean latent, add less noise, and
-    jump again.
-    """
+    """Luo et al. 2023: jump to a clean latent, add less noise, and jump again."""
     clean = start.latent if start else None
     for step, timestep in enumerate(lcm_timesteps(schedule, steps, start.strength if start else 1)):
         latent = noise() if clean is None else add_noise(clean, noise(), schedule.signal[timestep])
@@ -159,11 +149,9 @@ def sample_ddim(
     """Deterministic DDIM (Song et al. 2021, eta = 0)."""
     timesteps = ddim_timesteps(schedule, steps, start.strength if start else 1)
     first_noise = noise()
-    latent = (
-        add_noise(start.latent, first_noise, schedule.signal[timesteps[0]])
-        if start
-        else first_noise
-    )
+    latent = first_noise
+    if start:
+        latent = add_noise(start.latent, first_noise, schedule.signal[timesteps[0]])
     for step, timestep in enumerate(timesteps):
         clean, direction = schedule.split(latent, predict(latent, timestep, step), timestep)
         if start and start.free is not None:
@@ -176,20 +164,16 @@ def sample_ddim(
 
 
 def _held(clean: Tensor, start: Start | None) -> Tensor:
-    return (
-        clean
-        if start is None or start.free is None
-        else torch.where(start.free, clean, start.latent)
-    )
+    if start is None or start.free is None:
+        return clean
+    return torch.where(start.free, clean, start.latent)
 
 
 SAMPLERS = {"lcm": sample_lcm, "ddim": sample_ddim}
 
 
 def seeded_noise(seeds: list[int], shape: tuple[int, int, int], device: torch.device) -> Noise:
-    """A CPU generator per seed, so that a material depends neither on the device nor on
-    its batch.
-    """
+    """A CPU generator per seed, so that a material depends on neither its device nor its batch."""
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def noise() -> Tensor:

@@ -33,9 +33,8 @@ class Axis:
         count = math.ceil(length / core)
         side = math.ceil((length / count + OVERLAP) / SIDE_STEP) * SIDE_STEP
         first = (shift if wrapped else 0) - (side - math.ceil(length / count)) // 2
-        return cls(
-            length, wrapped, side, [first + index * length // count for index in range(count)]
-        )
+        starts = [first + index * length // count for index in range(count)]
+        return cls(length, wrapped, side, starts)
 
     def span(self, index: int, scale: int) -> range:
         return range(self.starts[index] * scale, (self.starts[index] + self.side) * scale)
@@ -63,10 +62,10 @@ class Patches:
 
         `shift` rolls the grid.
         """
-        self.rows, self.columns = (
-            Axis.cover(length, bool(wrapped), core, offset)
-            for length, wrapped, offset in zip(cells[::-1], wraps(tile), shift, strict=True)
-        )
+        width, height = cells
+        wrap_y, wrap_x = wraps(tile)
+        self.rows = Axis.cover(height, bool(wrap_y), core, shift[0])
+        self.columns = Axis.cover(width, bool(wrap_x), core, shift[1])
 
     def apply(
         self,
@@ -81,49 +80,41 @@ class Patches:
 
         With a `mask`, by cell, those that it does not touch count as 0.
         """
-        waiting = [
-            (row, column)
-            for row, column in itertools.product(
-                range(len(self.rows.starts)), range(len(self.columns.starts))
-            )
-            if mask is None or mask.crop(self.rows.span(row, 1), self.columns.span(column, 1)).any()
-        ]
+        waiting = list(itertools.product(*(range(len(each.starts)) for each in self.axes)))
+        if mask is not None:
+            waiting = [place for place in waiting if self._crop(mask, *place).any()]
         count = len(waiting)
-        read = source.size[0] // self.columns.length
         result = torch.empty(0)
         while batch := waiting[:batch_size]:
             on_batch(0)
-            inputs = [
-                source.crop(self.rows.span(row, read), self.columns.span(column, read))
-                for row, column in batch
-            ]
+            inputs = [self._crop(source, *place) for place in batch]
             outputs = function(torch.cat(inputs)).cpu()
             scale = outputs.shape[3] // self.columns.side
             if not result.numel():
-                result = torch.zeros(
-                    1,
-                    outputs.shape[1],
-                    self.rows.length * scale,
-                    self.columns.length * scale,
-                    dtype=dtype,
-                )
+                sides = [axis.length * scale for axis in self.axes]
+                result = torch.zeros(1, outputs.shape[1], *sides, dtype=dtype)
                 down = self.rows.weights(scale)
                 across = self.columns.weights(scale)
             for (row, column), output in zip(batch, outputs, strict=True):
                 weighted = output * down[row, :, None] * across[column]
-                for (y, from_y), (x, from_x) in itertools.product(
-                    self.rows.runs(row, scale), self.columns.runs(column, scale)
-                ):
+                stretches = self.rows.runs(row, scale), self.columns.runs(column, scale)
+                for (y, from_y), (x, from_x) in itertools.product(*stretches):
                     result[0, :, y, x] += weighted[:, from_y, from_x]
             waiting = waiting[len(batch) :]
             on_batch(len(batch) / count)
         return result
 
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        return self.rows, self.columns
+
+    def _crop(self, image: LazyImage, row: int, column: int) -> Tensor:
+        scale = image.size[0] // self.columns.length
+        return image.crop(self.rows.span(row, scale), self.columns.span(column, scale))
+
 
 def mosaic(source: LazyImage, piece: int, count: int = 4) -> Tensor:
-    """`count` by `count` pieces from all over a field, as one picture with the statistics of the
-    whole.
-    """
+    """`count` by `count` pieces from all over, as one picture with the whole's statistics."""
     width, height = source.size
 
     # Staggered, so as not to fall in step with a pattern.

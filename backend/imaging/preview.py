@@ -1,6 +1,4 @@
-"""A lit picture of a material: one tile seen from the front, under a lamp at the upper left and a
-soft sky.
-"""
+"""A lit picture of one tile from the front, under a lamp at the upper left and a soft sky."""
 
 import math
 
@@ -45,13 +43,12 @@ def render_preview(material: LazyImage) -> Tensor:
     maps = {kind: stacked[:, part] for kind, part in STACK.items()}
     albedo = maps["basecolor"] ** 2.2
     normal = maps["normal"] * 2 - 1
-    y, x = torch.meshgrid(
-        torch.linspace(1, -1, height), torch.linspace(-1, 1, width), indexing="ij"
-    )
+    rows = torch.linspace(1, -1, height)
+    columns = torch.linspace(-1, 1, width)
+    y, x = torch.meshgrid(rows, columns, indexing="ij")
     position = torch.stack([x * width / SIDE, y * height / SIDE, torch.zeros_like(x)])[None]
-    light, view = (
-        normalised(torch.tensor(point).view(1, 3, 1, 1) - position) for point in (LAMP, EYE)
-    )
+    light = normalised(torch.tensor(LAMP).view(1, 3, 1, 1) - position)
+    view = normalised(torch.tensor(EYE).view(1, 3, 1, 1) - position)
     roughness = maps["roughness"].clamp(min=0.2)  # A point lamp would vanish in a mirror.
     lit = 2.6 * reflectance(albedo, normal, roughness, maps["metallic"], light, view)
     sky = albedo * (0.3 + 0.25 * normal[:, 1:2])

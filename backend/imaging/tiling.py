@@ -31,9 +31,7 @@ def wrap(x: Tensor, tile: Tile, before: int = 1, after: int = 1) -> Tensor:
 
 
 class _Wrap(torch.autograd.Function):
-    """Left to itself, autograd would copy the whole gradient once for each slice that `_wrapped`
-    assigns.
-    """
+    """Autograd alone would copy the whole gradient for each slice that `_wrapped` assigns."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, *margins: int) -> Tensor:
@@ -46,11 +44,10 @@ class _Wrap(torch.autograd.Function):
         top, bottom, left, right = ctx.margins
         height, width = ctx.size
         padded = gradients[0]
+        layout = memory_layout(padded.device)
 
         def folded(rows: slice) -> Tensor:
-            inner = padded[..., rows, left : left + width].clone(
-                memory_format=memory_layout(padded.device)
-            )
+            inner = padded[..., rows, left : left + width].clone(memory_format=layout)
             inner[..., width - left :] += padded[..., rows, :left]
             inner[..., :right] += padded[..., rows, left + width :]
             return inner
@@ -76,9 +73,8 @@ def window(x: Tensor, rows: range, left: int, right: int, tile: Tile) -> Tensor:
     batch, channels, height, width = x.shape
     wrap_y, wrap_x = wraps(tile)
     shape = batch, channels, len(rows), left + width + right
-    result = torch.empty(
-        shape, dtype=x.dtype, device=x.device, memory_format=memory_layout(x.device)
-    )
+    layout = memory_layout(x.device)
+    result = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
     inner = result[..., left : left + width]
     for source, target in runs(rows, height):
         inner[:, :, target] = x[:, :, source] if wrap_y or rows[target.start] == source.start else 0
@@ -89,9 +85,7 @@ def window(x: Tensor, rows: range, left: int, right: int, tile: Tile) -> Tensor:
 
 
 def runs(span: range, length: int) -> Iterator[tuple[slice, slice]]:
-    """The unbroken stretches of a span: where each lies on a circle of that length, and where in
-    the span.
-    """
+    """The unbroken stretches of a span: where each lies on the circle, and where in the span."""
     for origin in range(span.start // length * length, span.stop, length):
         start = max(span.start, origin)
         stop = min(span.stop, origin + length)
@@ -99,23 +93,16 @@ def runs(span: range, length: int) -> Iterator[tuple[slice, slice]]:
 
 
 def slope(height: Tensor) -> Tensor:
-    """Rise per pixel of a (B, 1, H, W) height field towards +X (right) and +Y (up), as two
-    channels.
-    """
-    return (
-        torch.cat(
-            [height.roll(-1, 3) - height.roll(1, 3), height.roll(1, 2) - height.roll(-1, 2)], 1
-        )
-        / 2
-    )
+    """Rise per pixel of (B, 1, H, W) heights towards +X (right) and +Y (up), as two channels."""
+    right = height.roll(-1, 3) - height.roll(1, 3)
+    up = height.roll(1, 2) - height.roll(-1, 2)
+    return torch.cat([right, up], 1) / 2
 
 
 def seam_ratio(x: Tensor, tile: Tile = "xy") -> float:
-    """The mean step across the wrap over the mean step at interior 8 px boundaries. Seamless is
-    near 1.
+    """The mean step across the wrap over that at inner 8 px boundaries. Seamless is near 1.
 
-    Those boundaries are the fair comparison, because the wrap is also a boundary between latent
-    cells.
+    Those are the fair comparison, because the wrap is also a boundary between latent cells.
     """
     across = x.new_zeros(())
     inside = x.new_zeros(())

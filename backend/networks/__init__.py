@@ -1,3 +1,1 @@
-"""The networks. Attribute names follow the published tensor names, so that weights load and save as
-they are.
-"""
+"""The networks. Attributes have the published tensors' names, so weights load as they are."""

@@ -1,6 +1,4 @@
-"""The autoencoder between nine material channels in [-1, 1] and the latent that the
-UNet works on.
-"""
+"""The autoencoder between nine material channels in [-1, 1] and the UNet's latent."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal

@@ -1,6 +1,4 @@
-"""Strict reading of a model folder's configs: an option is implemented, known to be harmless, or
-refused.
-"""
+"""Strict reading of configs: an option is implemented, known to be harmless, or refused."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
@@ -9,8 +7,7 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from ..core.text import quote
 
-# Far beyond any real model. These cost time or memory before the weights could show that they are
-# wrong.
+# Far beyond any real model. These cost time or memory before the weights could prove them wrong.
 LIMITS = {
     "layers_per_block": 16,
     "num_hidden_layers": 128,
@@ -47,11 +44,8 @@ class Config:
                 supported = option in cls.IGNORED or option.startswith("_")
             if not supported:
                 raise Unsupported(option, value)
-        if missing := [
-            field.name
-            for field in fields(cls)
-            if field.default is MISSING and field.name not in options
-        ]:
+        required = [field.name for field in fields(cls) if field.default is MISSING]
+        if missing := [name for name in required if name not in options]:
             raise ValueError(f"lacks the option {missing[0]}")
         return cls(**{option: value for option, value in options.items() if option in kinds})
 
@@ -64,11 +58,8 @@ def _is_a(value: Any, kind: Any, limit: int) -> bool:
     if origin is UnionType:
         return any(_is_a(value, argument, limit) for argument in arguments)
     if origin is list:
-        return (
-            isinstance(value, list)
-            and bool(value)
-            and all(_is_a(item, arguments[0], limit) for item in value)
-        )
+        has_items = isinstance(value, list) and bool(value)
+        return has_items and all(_is_a(item, arguments[0], limit) for item in value)
     if kind is int:
         return type(value) is int and 0 <= value <= limit
     return type(value) is kind or (kind is float and type(value) is int and abs(value) <= limit)

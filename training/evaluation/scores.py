@@ -31,19 +31,15 @@ def directions(embedder: Embedder, sources: Sequence[str | Image.Image]) -> Tens
 def clip_scores(
     embedder: Embedder, renders: Sequence[Image.Image], prompts: Sequence[str]
 ) -> Tensor:
-    """100 times the cosine between each render and its prompt, and at least 0 (after Hessel et al.
-    2021).
-    """
-    return (100 * (directions(embedder, renders) * directions(embedder, prompts)).sum(1)).clamp(
-        min=0
-    )
+    """100 times the cosine between each render and its prompt, at least 0 (Hessel et al. 2021)."""
+    cosines = (directions(embedder, renders) * directions(embedder, prompts)).sum(1)
+    return 100 * cosines.clamp(min=0)
 
 
 def clip_iqa(embedder: Embedder, renders: Sequence[Image.Image]) -> Tensor:
     """From 0 to 1: how much nearer each is to praise than to blame (Wang et al. 2023)."""
-    similarity = (
-        directions(embedder, renders) @ directions(embedder, ["Good photo.", "Bad photo."]).T
-    )
+    verdicts = directions(embedder, ["Good photo.", "Bad photo."])
+    similarity = directions(embedder, renders) @ verdicts.T
     return (LOGIT_SCALE * similarity).softmax(1)[:, 0]
 
 
@@ -52,15 +48,12 @@ def thumbnail(channels: Tensor, side: int) -> Image.Image:
 
 
 def nearest(embedder: Embedder, made: Sequence[Tensor], store: Store) -> list[tuple[int, float]]:
-    """For each material, the number of the stored one whose picture is most like its own, and their
-    cosine.
-    """
+    """For each material, the number of the stored one that looks most alike, and their cosine."""
     side = embedder.processor.side
     known = [
         directions(embedder, [thumbnail(from_bytes(each.tensors["tile"])[None], side)])
         for each in store
     ]
-    similarity, numbers = (
-        directions(embedder, [thumbnail(each, side) for each in made]) @ torch.cat(known).T
-    ).max(1)
+    asked = directions(embedder, [thumbnail(each, side) for each in made])
+    similarity, numbers = (asked @ torch.cat(known).T).max(1)
     return list(zip(numbers.tolist(), similarity.tolist(), strict=True))

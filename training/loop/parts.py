@@ -42,9 +42,7 @@ def write_part(folder: Path, part: str, network: nn.Module, config: Config, **mo
 
 
 def frozen(model: Model, part: str, build: Callable[[Any], Network], kind: type[Config]) -> Network:
-    """In fp32 and in its own memory: the file that it was mapped from may change during weeks of
-    training.
-    """
+    """In fp32 and in its own memory: its file may change during weeks of training."""
     network = model.load(part, build, kind).requires_grad_(False)
     for weight in network.parameters():
         weight.data = weight.to(torch.float32, copy=True)
