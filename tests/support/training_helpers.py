@@ -7,6 +7,7 @@ from material_helpers import CHANNELS, save, waves
 from safetensors.torch import load_file
 from stablematerials.imaging.pixels import to_image
 from stablematerials.runtime.layout import weights_file
+from stablematerials.training.data.augment import seed
 
 COLOURS = {
     "RedClay001": (1.2, 0.5, 0.5),
@@ -87,3 +88,24 @@ def tensors_of(model, part):
 
 def same(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def measured(stage):
+    totals = {}
+    for step in range(4):
+        seed("measuring", step)
+        with torch.no_grad():
+            for name, loss in stage(step).items():
+                totals[name] = totals.get(name, 0) + loss.item()
+    return totals
+
+
+def learn(loop):
+    """The losses before and after, and the names of the weights that changed."""
+    old = {name: weight.clone() for name, weight in loop.stage.named_parameters()}
+    before = measured(loop.stage)
+    while loop.progress < 1:
+        loop.step()
+    weights = loop.stage.named_parameters()
+    changed = [name for name, new in weights if not torch.equal(new, old[name])]
+    return before, measured(loop.stage), changed

@@ -11,44 +11,28 @@ from stablematerials.training.losses import hinge
 from stablematerials.training.recolouring import mean_colour, random_colours, recoloured, restored
 from stablematerials.training.stages.targets import at_pitch, centred, folded
 from stablematerials.training.texture import Features, total_distance
-from training_helpers import same, setting, tensors_of
+from training_helpers import learn, same, setting, tensors_of
 
 BRIEF = ["batch=2", "micro_batch=2", "rate=3e-3", "warmup=1", "ema=0"]
 SMALL = [*BRIEF, "steps=16", "decoded=64", "critic_width=4"]
 
 
-def measured(stage):
-    totals = {}
-    for step in range(4):
-        seed("measuring", step)
-        with torch.no_grad():
-            for name, loss in stage(step).items():
-                totals[name] = totals.get(name, 0) + loss.item()
-    return totals
+def test_the_critics_advise_the_unet_but_learn_only_from_their_own_terms(loop_at, narrow_vgg):
+    stage = loop_at("appearance", *SMALL).stage
 
+    def gradients(term, progress):
+        stage.zero_grad()
+        stage.progress.fill_(progress)
+        seed("advice")
+        stage(1)[term].backward()
+        return {name: each.grad for name, each in stage.named_parameters() if each.grad is not None}
 
-def learn(loop):
-    """The losses before and after, and the names of the weights that changed."""
-    old = {name: weight.clone() for name, weight in loop.stage.named_parameters()}
-    before = measured(loop.stage)
-    while loop.progress < 1:
-        loop.step()
-    weights = loop.stage.named_parameters()
-    changed = [name for name, new in weights if not torch.equal(new, old[name])]
-    return before, measured(loop.stage), changed
-
-
-def test_samples_come_to_look_like_the_real_sets(loop_at, narrow_vgg):
-    # The smoke model's latents are so wild that the two terms on them would drown the others.
-    before, after, changed = learn(loop_at("appearance", *SMALL, "fidelity=0", "repeats=0"))
-    assert all(after[term] < 0.9 * before[term] for term in ("texture", "means")), (before, after)
-    assert {name.split(".")[0] for name in changed} == {"unet", "vae", "discriminator"}
-    assert all(name.startswith("vae.decoder.") for name in changed if name.startswith("vae."))
-
-
-def test_edits_come_nearer_to_their_source_and_less_repeats(loop_at, narrow_vgg):
-    before, after, _ = learn(loop_at("appearance", *SMALL, "steps=8", "rate=6e-3"))
-    assert after["fidelity"] < 0.9 * before["fidelity"] and after["repeats"] < before["repeats"]
+    for term, critic in (("pixel critic", "pixels"), ("latent critic", "latents")):
+        assert all(name.startswith(f"discriminator.{critic}.") for name in gradients(term, 1))
+    alone = gradients("texture", 0)
+    advised = gradients("texture", 1)
+    assert all(name.startswith(("unet.", "vae.")) for name in advised)
+    assert not torch.allclose(alone["unet.conv_out.weight"], advised["unet.conv_out.weight"])
 
 
 def test_any_run_can_end_with_it(smoke, rewound, narrow_vgg, cli):

@@ -14,11 +14,13 @@ from stablematerials.imaging.maps import HEIGHT, lean_and_rise, to_channels
 from stablematerials.networks.autoencoder import Autoencoder, AutoencoderConfig
 from stablematerials.networks.unet import UNet, UNetConfig
 from stablematerials.runtime.model import Model
+from stablematerials.training.opening import open_run
 from stablematerials.training.starter import words
 from stablematerials.training.starter.patterns import TILE_WIDTHS, laid
 from stablematerials.training.starter.subjects import subjects
 from stablematerials.training.starter.wordings import Wordings, named_colours
-from training_helpers import same, setting, tensors_of, write_set
+from stablematerials.training.trainer import Trainer, make_accelerator
+from training_helpers import learn, same, setting, tensors_of, write_set
 from transformers import CLIPTextModelWithProjection, CLIPVisionModelWithProjection
 
 FEW = ["Bricks059", "Marble012", "Plaster002"]
@@ -91,6 +93,27 @@ def few_sets(tmp_path, monkeypatch, narrow_vgg):
     monkeypatch.setattr(words, "meanings", lambda texts: torch.zeros(len(texts), 1))
     yield tmp_path / "sets"
     subjects.cache_clear()
+
+
+def test_denoising_learns_and_then_samples_come_to_look_like_the_real_sets(few_sets, tmp_path):
+    narrow = ["vae.block_out_channels=[8,8,16,16]", "unet.block_out_channels=[16,16,16,16]"]
+    small = ["vae.sample_size=64", "side=64", "batch=2", "micro_batch=2", "reuse=2"]
+    brief = ["steps=16", "autoencoder.steps=4", "warmup=1", "rate=4e-3", "critic_width=4"]
+    changes = [*narrow, *small, *brief, "pixel_critic=0.2", "latent_critic=0.2"]
+    run = open_run(tmp_path / "run", "starter", [str(few_sets)], changes=changes)
+    run.write()
+    trainer = Trainer(run, make_accelerator("fp32", "cpu"))
+    trainer.train(["autoencoder"])
+    loop = trainer.loop("denoising")
+    before, after, _ = learn(loop)
+    assert after["denoising"] < 0.9 * before["denoising"]
+    loop.stage.save(run.result("denoising"))
+
+    before, after, changed = learn(trainer.loop("appearance"))
+    for term in ("texture", "means", "reconstruction"):
+        assert after[term] < 0.9 * before[term], term
+    assert {name.split(".")[0] for name in changed} == {"unet", "vae", "discriminator"}
+    assert all(name.startswith("vae.decoder.") for name in changed if name.startswith("vae."))
 
 
 @torch.no_grad()
