@@ -130,9 +130,13 @@ def add(
     top: Folder | bpy.types.Material,
     by: str = "low",
     amount: float | None = None,
+    lowest: bool = False,
     **values: Any,
 ) -> Layer:
-    """Put `top` over `material`, on every object that shows it. `values` are those of `adjust`."""
+    """Put `top` over `material`, on every object that shows it. `values` are those of `adjust`.
+
+    With `lowest` it goes under the other layers.
+    """
     _check({"by": by})
     values = {"by": by, "amount": DEFAULT_AMOUNTS[by] if amount is None else amount, **values}
     _check(values)
@@ -144,7 +148,8 @@ def add(
     check_room(material, set(maps.values()))
     controls.require_group(material)
 
-    layer = _insert(material, _group_for(material, top, maps))
+    below = of(material)[-1].node if of(material) and not lowest else nodes.base(material)
+    layer = _insert(material, _group_for(material, top, maps), below)
     nodes.connect_extras(material, layer.node.outputs, maps)
     if layer.top.node_tree == nodes.base(material).node_tree:
         # The same maps again, as for a wet patch, have to line up with those below.
@@ -207,11 +212,9 @@ def _group_for(
     return node.node_tree if node else surface.build(top.name, maps)
 
 
-def _insert(material: bpy.types.Material, group: bpy.types.NodeTree) -> Layer:
+def _insert(material: bpy.types.Material, group: bpy.types.NodeTree, below: Any) -> Layer:
     tree = material.node_tree
     base = nodes.base(material)
-    existing = of(material)
-    below = existing[-1].node if existing else base
     for earlier in _upstream(below.outputs["Level"]):
         earlier.location.x -= SPACING
 

@@ -87,7 +87,8 @@ class AddWetLayer(OnGenerated, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         material = active_material(context)
-        layer = _add(material, material, context.scene.stablematerials.layer_by, **WET)
+        by = context.scene.stablematerials.layer_by
+        layer = _add(material, material, by, lowest=True, **WET)  # Or it would hide any moss.
         layer.top.label = "Wet"
 
 

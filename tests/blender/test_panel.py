@@ -169,6 +169,21 @@ def test_layers_from_a_prompt_from_the_history_and_wet(api, settings, tmp_path):
     assert plane.active_material == material
 
 
+def test_making_a_wall_wet_leaves_its_moss(api, settings, tmp_path):
+    plane = add()
+    slope = np.tile(np.linspace(0, 1, 64), (64, 1))
+    wall = api.apply(make_folder(tmp_path / "wall", basecolor=(0.8, 0, 0), height=slope))
+    api.layer(wall, make_folder(tmp_path / "moss", text="Moss", basecolor=(0, 1, 0)))
+    before = colours(plane)
+    is_moss = before[..., 1] > 0.999
+    is_bare = before[..., 1] < 0.001
+    settings.layer_by = "slope"
+    ops.add_wet_layer()
+    assert is_moss.mean() > 0.1
+    near(colours(plane)[is_moss], (0, 1, 0), 0.05)
+    assert colours(plane)[is_bare].max() < 0.65
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_one_click_makes_a_linked_or_packed_asset_local(api, folder, tmp_path, packed):
     if packed and bpy.app.version < (5, 0):

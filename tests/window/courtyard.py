@@ -179,7 +179,7 @@ def mossy_wall_with_a_damp_foot(top):
     yield from choose((yield from click("layer_by", top=top)), "A")
     yield from click("add_wet_layer", top=top)
     places = [layer.by for layer in addon.api.layers(active().active_material)]
-    assert places == ["low", "height"], places
+    assert places == ["height", "low"], places
     yield from screenshot("5-layers")
 
 
