@@ -200,6 +200,8 @@ def fine_tuning(recipe: Recipe, start: Model) -> Recipe:
             "autoencoder": replace(recipe["autoencoder"], steps=0),
             "denoising": replace(recipe["denoising"], steps=0),
             "diffusion": DiffusionSettings(1000, 4, 4, image_share=0.25, mean_weight=0.3, **gentle),
+            "texture-encoder": AutoencoderSettings(300, 8, 8, crops=[64], l1=1.0, **gentle),
+            "semi-supervised": SemiSupervisedSettings(200, 4, 4, crops=[256], **gentle),
             "appearance": AppearanceSettings(
                 500, 2, 2, momentum=0.8, graphed=True, decoder=False, **gentle
             ),
