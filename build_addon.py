@@ -20,7 +20,8 @@ ROOT = Path(__file__).parent
 BACKEND = ROOT / "backend"
 WHEELS = ROOT / "wheels"
 BLENDER_PYTHONS = {"3.11": "Blender 4.2 to 5.0", "3.13": "Blender 5.1 and later"}
-GPU_LIBRARIES = ("nvidia-", "cuda-", "triton")  # Each build of torch pins its own.
+PINNED_WITH_TORCH = ("torch", "nvidia-", "cuda-", "triton")  # Each build has its own.
+TORCH_PINS = sorted(WHEELS.glob("torch*.txt"))
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,37 @@ def resolve(target: Platform, python: str, *options: str) -> list[str]:
     return run("uv", "pip", "compile", "pyproject.toml", *where, *plain, *options).split()
 
 
+def torch_pins(build: str) -> str:
+    """A build that the latest release has dropped has pins of its own."""
+    own = f"wheels/torch-{build}.txt"
+    return own if (ROOT / own).exists() else "wheels/torch.txt"
+
+
 def update_pins(target: Platform) -> None:
-    oldest, newest = BLENDER_PYTHONS
-    pins = resolve(target, oldest, "--constraint", "wheels/torch.txt")
-    target.pins.write_text("".join(f"{pin}\n" for pin in pins if not pin.startswith(GPU_LIBRARIES)))
-    # The same pins must have wheels there.
-    resolve(target, newest, "--constraint", f"wheels/{target.pins.name}")
+    """The latest releases, and for Python 3.11 the last that it has."""
+    oldest, middle = BLENDER_PYTHONS
+    newest = (ROOT / ".python-version").read_text().strip()
+    old = set(resolve(target, oldest, "--constraint", "wheels/torch.txt"))
+    new = set(resolve(target, newest, "--constraint", "wheels/torch.txt"))
+    pins = [
+        *(old & new),
+        *(f'{pin}; python_version < "{middle}"' for pin in old - new),
+        *(f'{pin}; python_version >= "{middle}"' for pin in new - old),
+    ]
+    lines = [f"{pin}\n" for pin in sorted(pins) if not pin.startswith(PINNED_WITH_TORCH)]
+    target.pins.write_text("".join(lines), newline="\n")
+    # The same pins must have wheels for each Python and release of torch that set-up may choose.
+    for python, build in (
+        (middle, "pypi"),
+        (oldest, "cu126"),
+        (middle, "cu126"),
+        ("3.14", "cu126"),
+    ):
+        resolve(target, python, *constraints(target, build))
+
+
+def constraints(target: Platform, build: str) -> list[str]:
+    return ["--constraint", f"wheels/{target.pins.name}", "--constraint", torch_pins(build)]
 
 
 def download(target: Platform, python: str, requirements: list[str], *options: str) -> list[Path]:
@@ -90,11 +116,12 @@ def build_wheel(scratch: Path) -> Path:
     return next(scratch.glob("*.whl"))
 
 
-def content_digest(wheel: Path, pins: Path) -> str:
+def content_digest(wheel: Path, pins: list[Path]) -> str:
     """Changes with the code or the pins, and not with the time of the build."""
     with zipfile.ZipFile(wheel) as archive:
         record = next(name for name in archive.namelist() if name.endswith(".dist-info/RECORD"))
-        return hashlib.sha256(archive.read(record) + pins.read_bytes()).hexdigest()[:16]
+        contents = archive.read(record) + b"".join(file.read_bytes() for file in pins)
+    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 def manifest(target: Platform) -> str:
@@ -120,7 +147,7 @@ def add_offline_wheels(archive: zipfile.ZipFile, target: Platform, python: str, 
     if torch != "pypi":
         backend = ["--torch-backend", torch]
         index = ["--extra-index-url", f"https://download.pytorch.org/whl/{torch}"]
-    requirements = resolve(target, python, "--constraint", f"wheels/{target.pins.name}", *backend)
+    requirements = resolve(target, python, *constraints(target, torch), *backend)
     for wheel in download(target, python, requirements, *index):
         archive.write(wheel, f"bundle/wheels/{wheel.name}", zipfile.ZIP_STORED)
 
@@ -140,10 +167,12 @@ def build_zip(target: Platform, wheel: Path, out: Path, offline: dict[str, str] 
         archive.write(wheel, f"bundle/{wheel.name}", zipfile.ZIP_STORED)
         archive.write(BACKEND / "starter/sampling.json", "bundle/sampling.json")
         archive.write(target.pins, "bundle/pins.txt")
+        for file in TORCH_PINS:
+            archive.write(file, f"bundle/{file.name}")
         if offline:
             add_offline_wheels(archive, target, **offline)
         facts = {
-            "digest": content_digest(wheel, target.pins),
+            "digest": content_digest(wheel, [target.pins, *TORCH_PINS]),
             "wheel": wheel.name,
             "offline": offline,
             "uv": add_uv(archive, target),
@@ -176,7 +205,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--platform", nargs="+", choices=PLATFORMS, help="default: all, or with --offline this one")
     add("--offline", action="store_true", help="include every wheel, to set up with no network")
     add("--python", choices=BLENDER_PYTHONS, default="3.11", help=f"with --offline: {pythons}")
-    add("--torch", default="pypi", help="with --offline: pypi (default), cpu, cu126, cu130, xpu...")
+    add("--torch", default="pypi", help="with --offline: pypi (default), cpu, cu126, cu132, xpu...")
     add("--update-pins", action="store_true", help="resolve wheels/*.txt afresh, and build nothing")
     add("--out", type=Path, default=ROOT / "dist")
     return parser.parse_args()

@@ -40,7 +40,7 @@ def _has_kernels(index: int) -> bool:
     major, minor = torch.cuda.get_device_capability(index)
     if 10 * major + minor >= min(map(int, built), default=0):
         return True
-    remedy = "Its CUDA 12.6 build supports older cards."
+    remedy = "torch 2.14 with CUDA 12.6 supports older cards."
     log.warning("cuda:%d is too old for this build of torch. %s", index, remedy)
     return False
 

@@ -30,6 +30,11 @@ class Bundle:
     def facts(self) -> dict[str, Any]:
         return json.loads((self.folder / "bundle.json").read_bytes())
 
+    def torch_pins(self, source: str) -> str:
+        """The name of a file. A build that the latest release has dropped has one of its own."""
+        own = f"torch-{source}.txt"
+        return own if (self.folder / own).exists() else "torch.txt"
+
 
 @dataclass(frozen=True)
 class Environment:

@@ -20,19 +20,19 @@ from ..core.client import WorkerClient, spawn
 from ..core.errors import Cancelled, Failure
 from ..core.messages import Listener
 from ..core.progress import Progress
+from .cards import find_cards
 from .environment import Environment, State
 from .hardware import (
-    CURRENT_CUDA_ON_WINDOWS,
+    CUDA_13,
     PYPI,
     check_system,
     device_name,
-    find_nvidia,
     gigabytes_needed,
+    python_for,
     torch_sources,
 )
 from .processes import Output
 
-OWN_PYTHON = "3.13"
 TRITON_ON_WINDOWS = "triton-windows==3.8.0.post29"  # On Linux, torch brings Triton itself.
 TETHER = Path(__file__).with_name("tether.py")
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
@@ -95,24 +95,18 @@ class Installer:
         command += ["--only-binary", ":all:", "--reinstall-package", "stablematerials"]
         # Relative, because uv splits this option's value at spaces.
         command += ["--directory", bundle.folder, "--constraint", "pins.txt"]
-        # Every build satisfies the same pin.
-        if self._torch_note.exists() and self._torch_note.read_text() != source:
-            command += ["--reinstall-package", "torch", "--reinstall-package", "torchvision"]
+        command += ["--constraint", bundle.torch_pins(source)]
         if bundle.facts.get("offline"):
             command += ["--offline", "--no-index", "--find-links", "wheels"]
         elif source != PYPI:
             command += ["--torch-backend", source]
-            if source == CURRENT_CUDA_ON_WINDOWS:
+            if source == CUDA_13:
                 command.append(TRITON_ON_WINDOWS)
         return [*command, f"./{bundle.facts['wheel']}"]
 
     @property
     def log(self) -> Path:
         return self.environment.root.with_name("setup.log")
-
-    @property
-    def _torch_note(self) -> Path:
-        return self.environment.venv / "torch-source.txt"
 
     @property
     def _uv_path(self) -> Path:
@@ -136,7 +130,7 @@ class Installer:
             return [offline_bundle["torch"]]
         if not self.online:
             return [previous["torch"]]
-        return torch_sources(sys.platform, find_nvidia(self.variables), self.build)
+        return torch_sources(sys.platform, find_cards(self.variables), self.build)
 
     def _build(self, sources: list[str], repair: bool) -> str:
         environment = self.environment
@@ -149,16 +143,17 @@ class Installer:
         # Whatever happens from here on, the record must not say that the old version is whole.
         if environment.marker.exists():
             disk.write_whole(environment.marker, json.dumps({**previous, "bundle": None}))
-        # uv takes a package for installed even if it was killed halfway through. Its cache makes
-        # starting over cheap.
-        if not previous.get("bundle") or not environment.has_python():
-            self._create_venv()
-        source = self._install_packages(sources)
+        source = self._install_packages(sources, previous)
         self.progress("Writing to disk", 0.9)
         for folder in (environment.venv, environment.root / "python"):
             disk.flush_tree(folder)  # Or a power cut could leave the record beside empty files.
         device = self.self_test("starter")
-        record = {"bundle": environment.bundle.facts["digest"], "torch": source, "device": device}
+        record = {
+            "bundle": environment.bundle.facts["digest"],
+            "torch": source,
+            "python": python_for(source),
+            "device": device,
+        }
         disk.write_whole(environment.marker, json.dumps(record))
         outcome = f"Set-up is complete, and uses the {device_name(device)}."
         if source != sources[0]:
@@ -172,7 +167,7 @@ class Installer:
         shutil.copyfile(self.environment.bundle.folder / self._uv_path.name, self._uv_path)
         self._uv_path.chmod(0o755)
 
-    def _create_venv(self) -> None:
+    def _create_venv(self, python: str) -> None:
         self.progress("Preparing Python", 0.02)
         venv: list[str | Path] = ["venv", self.environment.venv, "--no-project", "--python"]
         if self.environment.venv.exists():
@@ -180,24 +175,29 @@ class Installer:
         if not self.environment.bundle.facts["offline"]:
             # A Python of its own outlives Blender's, but Blender's will do.
             with suppress(UvFailed):
-                self._uv(["python", "install", OWN_PYTHON, "--no-bin", "--no-registry"])
-                self._uv([*venv, OWN_PYTHON, "--managed-python"])
+                self._uv(["python", "install", python, "--no-bin", "--no-registry"])
+                self._uv([*venv, python, "--managed-python"])
                 return
         self._uv([*venv, sys.executable])
 
-    def _install_packages(self, sources: list[str]) -> str:
-        self.progress("Finding packages", 0.05)
+    def _install_packages(self, sources: list[str], previous: Mapping[str, str]) -> str:
         source, *fallbacks = sources
+        python = python_for(source)
+        # uv takes a package for installed even if it was killed halfway through, or is another
+        # build of the same version. Its cache makes starting over cheap.
+        is_same = (previous.get("torch"), previous.get("python")) == (source, python)
+        if not (is_same and previous.get("bundle") and self.environment.has_python()):
+            self._create_venv(python)
+        self.progress("Finding packages", 0.05)
         try:
             self._uv(self.install_command(source))
         except UvFailed as failure:
             # A download that broke off is resumed, not swapped for a larger one.
             if failure.resolved or not fallbacks:
                 raise
-            if self.environment.record().get("torch") != fallbacks[0]:
+            if previous.get("torch") != fallbacks[0]:
                 self._check_space(fallbacks[0])
-            return self._install_packages(fallbacks)
-        self._torch_note.write_text(source)
+            return self._install_packages(fallbacks, {})
         return source
 
     def _uv(self, arguments: list[str | Path]) -> None:

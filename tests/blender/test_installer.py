@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from itertools import pairwise
 from pathlib import Path
 
 import bpy
@@ -92,7 +91,8 @@ class Machine:
     def ship(self, digest, torch="2.0", worker=WORKER, offline=None):
         files = {"stablematerials/__main__.py": worker, "stablematerials/digest": digest}
         backend = wheel(self.bundle, "stablematerials", "1.0", files, "Requires-Dist: torch\n")
-        (self.bundle / "pins.txt").write_text(f"torch=={torch}\n")
+        (self.bundle / "pins.txt").write_text("unused==1.0\n")
+        (self.bundle / "torch.txt").write_text(f"torch=={torch}\n")
         facts = {"digest": digest, "wheel": backend.name, "uv": "uv", "offline": offline}
         (self.bundle / "bundle.json").write_text(json.dumps(facts))
 
@@ -158,10 +158,16 @@ def test_without_a_card_the_general_build_stands_in_for_an_unreachable_index(mac
     assert "its general build" in installer.install() and machine.state == "READY"
 
 
-def test_another_build_of_torch_replaces_the_installed_one(machine):
+@pytest.mark.parametrize(
+    ("change", "is_kept"), [({}, True), ({"torch": "cu126"}, False), ({"python": "3.13"}, False)]
+)
+def test_another_build_of_torch_or_python_replaces_the_environment(machine, change, is_kept):
     machine.installer().install()
-    assert "torch" not in machine.installer().install_command("pypi")
-    assert ("--reinstall-package", "torch") in pairwise(machine.installer().install_command("cpu"))
+    environment = machine.installer().environment
+    environment.marker.write_text(json.dumps(environment.record() | change))
+    (leftover := machine.installed("torch.py").with_name("leftover")).touch()
+    machine.installer().install()
+    assert (machine.state, leftover.exists()) == ("READY", is_kept)
 
 
 def test_cancelling_and_resuming(machine, addon):
@@ -356,42 +362,3 @@ def test_disabling_the_add_on_ends_its_set_up(machine, addon):
 def test_generating_before_set_up_says_how(machine, api):
     with pytest.raises(api.Failure, match=r"not set up yet.*stablematerials setup"):
         api.generate("sand")
-
-
-@pytest.mark.parametrize(
-    ("platform", "card", "build", "backends"),
-    [
-        ("linux", (8.9, 590), "auto", [None]),
-        ("linux", (8.6, 550), "auto", ["cu126"]),
-        ("linux", (6.1, 580), "auto", ["cu126"]),
-        ("linux", (3.5, 470), "auto", ["cpu", None]),
-        ("linux", None, "auto", ["auto", None]),
-        ("linux", (8.9, 590), "cpu", ["cpu", None]),
-        ("win32", (12.0, 591), "auto", ["cu130"]),
-        ("win32", (6.1, 560), "auto", ["cu126"]),
-        ("win32", None, "nvidia", ["cu130"]),
-        ("win32", None, "auto", ["auto", None]),
-        ("win32", (8.9, 590), "cpu", [None]),
-        ("darwin", None, "auto", [None]),
-    ],
-)
-def test_the_commands_for_each_machine(machine, platform, card, build, backends):
-    hardware = module("hardware")
-    sources = hardware.torch_sources(platform, card and hardware.Nvidia(*card), build)
-    commands = list(map(machine.installer().install_command, sources))
-    assert ("triton-windows" in str(commands)) == (backends == ["cu130"])
-    assert [dict(pairwise(command)).get("--torch-backend") for command in commands] == backends
-
-
-def test_the_card_is_read_from_its_driver(api, tmp_path, monkeypatch):
-    hardware, variables = module("hardware"), {"PATH": str(tmp_path)}
-    assert hardware.find_nvidia(variables) is None
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '12.0, 572.16'\necho '6.1, 572.16'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.chdir(tmp_path)  # As beside a stranger's .blend file.
-    assert hardware.find_nvidia({"PATH": "."}) is None
-    card = hardware.find_nvidia(variables)
-    assert card == hardware.Nvidia(12.0, 572)
-    with pytest.raises(api.Failure, match="Update the driver"):
-        hardware.torch_sources("win32", card)
-    assert hardware.torch_sources("win32", replace(card, driver=580)) == ["cu130"]

@@ -1,0 +1,31 @@
+# Makes the tests' environments with uv. To be sourced in the checkout's root.
+export UV_SYSTEM_CERTS=1
+[ -z "${PIP_INDEX_URL:-}" ] || export UV_INDEX_URL=${UV_INDEX_URL:-$PIP_INDEX_URL}
+[ -d .venv-uv ] || python3 -m venv .venv-uv
+.venv-uv/bin/python -m pip install --quiet --requirement wheels/uv.txt
+uv=.venv-uv/bin/uv
+
+# make_environment FOLDER PYTHON ARGUMENTS-OF-PIP-INSTALL. uv finds that Python, or downloads it.
+make_environment() {
+    # A Python of pyenv's answers only if it is the chosen one.
+    grep -qsE "^version(_info)? = $2" "$1/pyvenv.cfg" ||
+        PYENV_VERSION=$2 $uv venv --quiet --clear --no-project --python "$2" "$1"
+    $uv pip install --quiet --python "$1" "${@:3}"
+}
+
+make_backend() {
+    # The strict mode lets mypy see the package under its installed name. It links each file, so
+    # the package is installed anew each time.
+    make_environment .venv "$(cat .python-version)" --constraint wheels/torch.txt \
+        --editable '.[dev]' --reinstall-package stablematerials \
+        --config-settings-package stablematerials:editable_mode=strict
+}
+
+# make_blender VERSION FOLDER. Each bpy exists for its own Blender's Python alone.
+make_blender() {
+    case $1 in
+        4.* | 5.0) local python=3.11 ;;
+        *) local python=3.13 ;;
+    esac
+    make_environment "$2" $python "bpy==$1.*" pytest pillow
+}
