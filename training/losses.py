@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from importlib.resources import files
 
 import torch
 import torch.nn.functional as F
@@ -68,7 +69,11 @@ def pretrained_lpips(depth: int = 5) -> LPIPS:
     """With only the first `depth` of VGG's five slices."""
     vgg = load_file(vgg_file())
     with warnings.catch_warnings(action="ignore"):  # It calls torchvision in an old way.
-        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        network = LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+    # Part of that package, in a format too old for the way in which it asks torch to read it.
+    with files("lpips").joinpath("weights/v0.1/vgg.pth").open("rb") as file:
+        weighings = torch.load(file, map_location="cpu", weights_only=False)
+    network.load_state_dict(weighings, strict=False)
     trunk = network.net
     for number in range(depth, 5):
         delattr(trunk, f"slice{number + 1}")

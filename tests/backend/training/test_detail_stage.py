@@ -64,6 +64,8 @@ def test_the_height_that_agrees_is_the_one_that_the_normals_show():
 def test_the_shallow_distance_is_lpips_without_its_last_layer():
     torch.manual_seed(0)
     made, real = torch.rand(2, 3, 3, 32, 32) * 2 - 1
-    _, layers = losses.pretrained_lpips()(made, real, retPerLayer=True)
+    whole = losses.pretrained_lpips()
+    assert all((each >= 0).all() for each in whole.lins.parameters())  # Unlike untrained ones.
+    _, layers = whole(made, real, retPerLayer=True)
     ours = losses.ShallowPerceptual()(made, real)
     torch.testing.assert_close(ours, sum(layers[:4]).flatten(), rtol=1e-3, atol=0)
