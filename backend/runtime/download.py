@@ -24,7 +24,15 @@ from ..core.errors import BadInput, Failure
 from ..core.progress import Progress
 from ..core.text import one_line, quote
 from .layout import CONFIG, PARTS, PROCESSOR, REFINERS, SAMPLING, SCHEDULER, UNETS, weights_file
-from .transfer import NotTheHub, fetch, ticking
+from .transfer import (
+    NotTheHub,
+    Token,
+    despite_a_stale_token,
+    fetch,
+    is_refused_by_cdn,
+    open_session,
+    ticking,
+)
 
 OPTIONAL = (SAMPLING, "LICENSE", "LICENSE.md")
 PARTIAL = ".partial"
@@ -99,9 +107,13 @@ def offer(
 
 
 def _listing(repository: str) -> ModelInfo:
-    try:
+    def ask(token: Token) -> ModelInfo:
         timeout = constants.DEFAULT_REQUEST_TIMEOUT
-        return HfApi().model_info(repository, files_metadata=True, timeout=timeout)
+        return HfApi(token=token).model_info(repository, files_metadata=True, timeout=timeout)
+
+    try:
+        open_session()
+        return despite_a_stale_token(ask)
     except HFValidationError as error:
         raise BadInput(f"{repository} cannot be a model on the hub.", "Check the name.") from error
     except (ValueError, LookupError, TypeError) as error:
@@ -207,7 +219,7 @@ def _hub_errors(repository: str) -> Iterator[None]:
     except HfHubHTTPError as error:
         status = error.response.status_code
         remedy = "Wait a few minutes and download again."
-        if status in (401, 403):
+        if status in (401, 403) and not is_refused_by_cdn(error.response):
             remedy = "Check or unset HF_TOKEN."
         raise Failure(f"The hub answered with error {status}.", remedy) from error
     except OfflineModeIsEnabled as error:

@@ -4,14 +4,16 @@ The hub's own functions do not serve: `hf_hub_download` discards a partial file 
 ends, and `http_get` drops up to 10 MB at each break and cannot be cancelled while it waits.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import BinaryIO, TypeVar
+from contextlib import ExitStack
+from typing import BinaryIO, Literal, TypeVar
 
 import httpx2
-from huggingface_hub import constants
+from huggingface_hub import constants, get_token
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import (
     build_hf_headers,
@@ -20,9 +22,11 @@ from huggingface_hub.utils import (
     parse_ratelimit_headers,
 )
 
+from ..core.environment import restoring
 from ..core.errors import Failure
 
 Result = TypeVar("Result")
+Token = Literal[False] | None  # As the hub takes it: none at all, or the stored one.
 TICK_SECONDS = 0.2
 PAUSES = (1, 2, 4, 8, 16)  # Seconds before each new attempt. Any progress starts them over.
 LONGEST_PAUSE = 310  # The hub counts requests in windows of five minutes.
@@ -34,6 +38,31 @@ class NotTheHub(Failure):
         sign_in = "Sign in to the network if it asks you to"
         remedy = f"{sign_in}, check any proxy and HF_ENDPOINT, and download again."
         super().__init__("Something other than the model came back from the hub.", remedy)
+
+
+def open_session() -> None:
+    """GNOME names a SOCKS proxy `socks://`, which httpx refuses as it reads the variables."""
+    with ExitStack() as stack:
+        for name, value in list(os.environ.items()):
+            if name.lower().endswith("_proxy") and value.startswith("socks://"):
+                stack.enter_context(restoring(name))
+                os.environ[name] = value.replace("socks://", "socks5h://", 1)
+        get_session()
+
+
+def despite_a_stale_token(ask: Callable[[Token], Result]) -> Result:
+    """The hub refuses an expired token even for a model that needs none."""
+    try:
+        return ask(None)
+    except HfHubHTTPError as error:
+        if error.response.status_code != 401 or not get_token():
+            raise
+    return ask(False)
+
+
+def is_refused_by_cdn(response: httpx2.Response) -> bool:
+    """The hub has let us through, and signs a new link each time that it is asked."""
+    return response.status_code == 403 and bool(response.history)
 
 
 def ticking(call: Callable[[], Result], tick: Callable[[], None]) -> Result:
@@ -64,11 +93,14 @@ def fetch(url: str, output: BinaryIO, size: int, progress: Callable[[str, int], 
     def report() -> None:
         progress("Downloading", output.tell())
 
+    def append() -> None:
+        despite_a_stale_token(lambda token: _append(url, output, size, token))
+
     pauses = iter(PAUSES)
     furthest = output.tell()
     while output.tell() < size:
         try:
-            ticking(lambda: _append(url, output, size), report)
+            ticking(append, report)
         except (httpx2.TransportError, HfHubHTTPError) as error:
             if output.tell() > furthest:
                 pauses = iter(PAUSES)
@@ -83,9 +115,9 @@ def fetch(url: str, output: BinaryIO, size: int, progress: Callable[[str, int], 
     progress("Downloading", size)
 
 
-def _append(url: str, output: BinaryIO, size: int) -> None:
+def _append(url: str, output: BinaryIO, size: int, token: Token) -> None:
     start = output.tell()
-    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    headers = {**build_hf_headers(token=token), "Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
     timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
@@ -119,4 +151,5 @@ def _asked_pause(response: httpx2.Response) -> int | None:
     seconds = int(after) if after.isdecimal() else 0
     if limit and not limit.remaining:
         seconds = limit.reset_in_seconds + 1
-    return seconds if response.status_code in PASSING and seconds <= LONGEST_PAUSE else None
+    is_passing = response.status_code in PASSING or is_refused_by_cdn(response)
+    return seconds if is_passing and seconds <= LONGEST_PAUSE else None

@@ -8,22 +8,25 @@ import time
 
 import pytest
 from disk_faults import flushed_before_renaming, full_disk, read_only
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 from mock_hub import MockHub
+from socks_proxy import SocksProxy
 from stablematerials import Pipeline
 from stablematerials.core.disk import locked
 from stablematerials.core.home import default_model
-from stablematerials.runtime import transfer
+from stablematerials.runtime import download, transfer
 from stablematerials.runtime.layout import weights_file
 
 UNET, VAE = weights_file("unet_lcm"), weights_file("vae")
 
 
 @pytest.fixture
-def hub(small, monkeypatch):
+def hub(small, monkeypatch, tmp_path):
     with MockHub(small) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(
@@ -47,7 +50,7 @@ def tiny(hub):
 
 @pytest.fixture
 def download_despite(cli, tiny):
-    def download(name, faults):
+    def run(name, faults):
         tiny.faults[name] = list(faults)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(transfer, "PAUSES", (0.01, 0.01))
@@ -58,7 +61,7 @@ def download_despite(cli, tiny):
                 patch.setattr(constants, timeout, 0.3)
             return cli("download")
 
-    return download
+    return run
 
 
 @pytest.fixture
@@ -116,7 +119,7 @@ def test_a_killed_download_resumes_within_a_file(cli, hub, folder):
 
 @pytest.mark.parametrize(
     "faults",
-    [["cut"] * 9, ["stall"], ["silence"], ["hang up"], [429, 503], ["cut", "no range"]],
+    [["cut"] * 9, ["stall"], ["silence"], ["hang up"], [429, 503], [403, 403], ["cut", "no range"]],
     ids=str,
 )
 def test_a_passing_fault_is_waited_out(download_despite, tiny, folder, faults):
@@ -135,6 +138,7 @@ def test_a_passing_fault_is_waited_out(download_despite, tiny, folder, faults):
         ("listing", ["wrong byte"], "check any proxy"),
         ("listing", ["sign-in page"], "Sign in to the network"),
         (VAE, [401], "HF_TOKEN"),
+        (VAE, [403] * 3, "Wait a few minutes"),
         (VAE, [429] * 3, "Wait a few minutes"),
         (VAE, [{"Retry-After": 3600}], "Wait a few minutes"),
         (VAE, ["silence"] * 3, "Check the connection"),
@@ -153,6 +157,56 @@ def test_a_lasting_fault_has_a_remedy(cli, download_despite, tiny, folder, name,
         and default_model() == "starter"
     )
     assert cli("download").returncode == 0 and is_whole(folder, tiny)
+
+
+def test_a_file_that_the_hub_itself_forbids_is_not_waited_for(cli, tiny):
+    tiny.refused = VAE
+    said = cli("download").stderr
+    assert "HF_TOKEN" in said and "Waiting" not in said
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_private", "status"),
+    [("hf_stale", False, 0), ("hf_stale", True, 1), ("hf_good", True, 0)],
+)
+def test_a_stored_token_counts_only_if_it_helps(cli, tiny, tmp_path, stored, is_private, status):
+    (tmp_path / "token").write_text(stored)
+    tiny.token, tiny.is_private = "hf_good", is_private
+    result = cli("download")
+    assert (result.returncode, "HF_TOKEN" in result.stderr) == (status, bool(status))
+    assert default_model() == ("starter" if status else "published")
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks"])
+def test_behind_a_socks_proxy(cli, tiny, folder, monkeypatch, request, scheme):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    close_session()
+    request.addfinalizer(close_session)
+    with SocksProxy(tiny.server.server_address) as proxy:
+        monkeypatch.setenv("all_proxy", address := f"{scheme}://127.0.0.1:{proxy.port}")
+        assert cli("download").returncode == 0
+    assert is_whole(folder, tiny) and proxy.connections > len(tiny.fetched)
+    assert os.environ["all_proxy"] == address  # noqa: SIM112
+
+
+@pytest.mark.large
+def test_a_public_model_from_the_real_hub():
+    """Both kinds of file, against the hub's own hashes. The large one is then resumed."""
+    repository, names = "timm/resnet18.a1_in1k", ("config.json", "model.safetensors")
+    info = download._listing(repository)
+    files = [download.RemoteFile.of(file) for file in info.siblings if file.rfilename in names]
+    assert [file.large for file in files] == [False, True]
+    offer = download.Offer(repository, info.sha, "apache-2.0", files)
+    folder = download.download(offer, lambda stage, fraction: None)
+    assert all(file.matches(folder / file.name) for file in files)
+
+    weights = files[1]
+    os.truncate((folder / weights.name).replace(weights.partial(folder)), weights.size // 2)
+    heard = []
+    download.download(offer, lambda stage, fraction: heard.append((stage, fraction)))
+    assert weights.matches(folder / weights.name)
+    assert min(fraction for stage, fraction in heard if stage == "Downloading") > 0.49
 
 
 def test_a_sign_in_page_does_not_cost_what_has_arrived(cli, download_despite, tiny):

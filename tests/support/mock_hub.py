@@ -22,6 +22,8 @@ class MockHub:
         self.fetched = []  # (file, first byte) of each request.
         self.status = None  # Answer everything with this.
         self.refused = None  # Answer 403 for this file.
+        self.token = None  # The only one that it takes. A private model needs it.
+        self.is_private = False
         # By file, or "listing": what `deliver` does to each of the next requests for it.
         self.faults = {}
         self.stalled, self.closing = threading.Event(), threading.Event()
@@ -71,7 +73,10 @@ class Handler(BaseHTTPRequestHandler):
         hub, path = self.hub, self.path.partition("?")[0]
         name = path.removeprefix(f"/{hub.repository}/resolve/{hub.revision}/")
         name = name.removeprefix(f"/datasets/{hub.repository}/resolve/main/")
-        if hub.status or name == hub.refused:
+        welcome = [f"Bearer {hub.token}"] if hub.is_private else [f"Bearer {hub.token}", None]
+        if hub.token and self.headers["Authorization"] not in welcome:
+            self.answer(401, b"{}")
+        elif hub.status or name == hub.refused:
             self.answer(hub.status or 403, b"{}")
         elif path == f"/api/datasets/{hub.repository}/tree/main":
             tree = [
