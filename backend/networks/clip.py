@@ -186,8 +186,8 @@ def _group(**members: nn.Module | nn.Parameter) -> Any:
 
 
 def _spread(deviation: float, *shape: int) -> Tensor:
-    """Uniform, because drawing from a normal on the meta device imports torch's whole compiler."""
-    return torch.empty(shape).uniform_(-(3**0.5) * deviation, 3**0.5 * deviation)
+    bound = 3**0.5 * deviation
+    return nn.init.uniform_(torch.empty(shape), -bound, bound)
 
 
 def _table(rows: int, width: int, deviation: float) -> nn.Embedding:

@@ -1,6 +1,7 @@
 """Linear layers that read the same input, as one product. A GPU pays for each that it starts."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -66,16 +67,13 @@ def _join_prompt_terms(unet: UNet) -> None:
         block.add_module("attn2", nn.Sequential(term, nn.Unflatten(1, (1, -1))))
 
 
-def _joined(layers: Sequence[nn.Module]) -> list[nn.Module]:
+def _joined(layers: Sequence[Any]) -> list[nn.Module]:
     leader = Leader(layers)
     return [leader, *(Follower(leader, index) for index in range(1, len(layers)))]
 
 
-def _as_one_layer(attention: PromptAttention) -> nn.Linear:
+def _as_one_layer(attention: PromptAttention) -> SimpleNamespace:
     (out,) = attention.to_out
     assert isinstance(out, nn.Linear)
-    layer = nn.Linear(attention.to_v.in_features, out.out_features, device="meta")
     weight = out.weight.float() @ attention.to_v.weight.float()
-    layer.weight = nn.Parameter(weight.to(out.weight.dtype))
-    layer.bias = out.bias
-    return layer
+    return SimpleNamespace(weight=weight.to(out.weight.dtype), bias=out.bias)

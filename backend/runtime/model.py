@@ -24,7 +24,7 @@ from .layout import CONFIG, PARTS, PIXEL_NETWORKS, SAMPLING, STARTER, model_fold
 from .placement import Placement
 from .variants import Network
 from .vetting import vet
-from .weights import assign, converted
+from .weights import WithoutInitialValues, assign, converted
 
 Settings = TypeVar("Settings", bound=Config)
 UNREADABLE = (OSError, SafetensorError, json.JSONDecodeError, UnicodeError)
@@ -136,7 +136,7 @@ class Model:
         config = self.config(part, kind)
         file = copy or self.folder / weights_file(part)
         blaming_config = self._blaming(f"{part}/{CONFIG}", RuntimeError, ArithmeticError, TypeError)
-        with blaming_config, torch.device("meta"):
+        with blaming_config, torch.device("meta"), WithoutInitialValues():
             network = build(config)
         with self._blaming(weights_file(part)):
             assign(network, load_file(file))

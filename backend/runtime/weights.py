@@ -2,11 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 TENSORS_PER_MAPPING = 8
+
+
+class WithoutInitialValues(TorchFunctionMode):
+    """Drawing them, even without storage, makes torch import sympy, and so start slowly."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(function, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
 
 
 def assign(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:

@@ -26,6 +26,7 @@ from stablematerials.runtime.placement import Placement
 from stablematerials.runtime.variants import LAYER_VARIANTS, TRIALS, Variant, tune
 
 CPU = torch.device("cpu")
+SLOW_IMPORTS = {"torchvision", "timm", "transformers", "torch._dynamo", "sympy"}
 SET_BY_LIBRARIES = ("THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM")
 
 
@@ -101,13 +102,8 @@ pipeline.generate("oak", image={str(standin / "prompt.png")!r}, sample_size=64)
 print(*sys.modules)
 """
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "torch" in modules and not {
-        "torchvision",
-        "timm",
-        "transformers",
-        "torch._dynamo",
-        "sympy",
-    } & set(modules)
+    assert "torch" in modules
+    assert SLOW_IMPORTS.isdisjoint(modules)
 
 
 def test_the_callers_environment_and_modules_stay_as_they_were():
