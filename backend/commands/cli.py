@@ -194,6 +194,7 @@ def parser() -> Parser:
     add_model_arguments(command)
     command.add_argument("--again", action="store_true", help="forget what was found before")
     command.add_argument("--child", action="store_true", help=SUPPRESS)
+    command.add_argument("--give-way", action="store_true", help=SUPPRESS)
     command.set_defaults(run=tune)
 
     for name, added in add_training_commands(commands).items():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def tune(arguments: Namespace) -> int:
     settings = arguments.model, arguments.device, arguments.precision
     if arguments.child:
-        return serve(partial(_runner, *settings))
+        return serve(partial(_runner, *settings), arguments.give_way)
     runner = _runner(*settings)
     from ..tuning.trials import tunable
     from .doctor import tuning_findings

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 import tuning_helpers
@@ -17,8 +19,8 @@ from stablematerials.networks.layers import Conv
 from stablematerials.runtime import half_copies, variants
 from stablematerials.runtime.layout import STARTER, weights_file
 from stablematerials.runtime.verdicts import Verdict
-from stablematerials.tuning import probes
-from stablematerials.tuning.process import Supervisor
+from stablematerials.tuning import courtesy, idle, probes
+from stablematerials.tuning.process import GAVE_WAY, Supervisor
 from stablematerials.tuning.trials import ShortOfMemory, Tuner, untried
 from tuning_helpers import before, fast, named, runner_with
 
@@ -85,6 +87,64 @@ def test_a_trial_that_is_stopped_is_left_for_another_time(model):
     assert running.run(lambda line: seen.append(outcomes(unet)) or running.stop()) != 0
     assert seen == [{"hanging": "crashed"}]
     assert outcomes(unet) == {}
+
+
+def test_a_trial_gives_way_to_the_user_and_is_left_for_another_time(model):
+    assert supervisor(model, "hanging").run(lambda line: (model / "wanted").touch()) == GAVE_WAY
+    assert outcomes(runner_with(model, []).unets["lcm"]) == {}
+    assert (model / "lowered").exists()
+
+
+@pytest.mark.parametrize(
+    ("others", "own", "free_gb", "is_plugged", "expected"),
+    [
+        (0.1, 0.0, 8, None, False),
+        (0.1, 0.8, 8, True, False),
+        (0.5, 0.4, 8, True, True),
+        (0.1, 0.0, 4, True, True),
+        (0.1, 0.0, 8, False, True),
+    ],
+)
+def test_what_idle_tuning_gives_way_to(others, own, free_gb, is_plugged, expected, monkeypatch):
+    cores = 8
+    clocks = {"monotonic": iter([0, 2]), "process_time": iter([0, 2 * own * cores])}
+    clocks = {name: readings.__next__ for name, readings in clocks.items()}
+    battery = None if is_plugged is None else SimpleNamespace(power_plugged=is_plugged)
+    monkeypatch.setattr(courtesy, "time", SimpleNamespace(**clocks))
+    monkeypatch.setattr(psutil, "cpu_count", lambda: cores)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda seconds: 100 * (others + own))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gb * 1e9))
+    monkeypatch.setattr(psutil, "sensors_battery", lambda: battery)
+    assert courtesy.must_give_way(wanted_bytes=3e9) == expected
+
+
+def test_real_load_is_noticed_at_a_low_priority():
+    script = """
+import psutil
+from stablematerials.tuning import courtesy
+usual = psutil.Process().nice()
+courtesy.lower_priority()
+assert psutil.Process().nice() != usual
+courtesy.WATCH_SECONDS = 0.3
+courtesy.MAX_LOAD = 0.5 / psutil.cpu_count()
+courtesy.SPARE_BYTES = 0
+assert courtesy.must_give_way()
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as watcher:
+        while watcher.poll() is None:  # This is the load.
+            pass
+    assert watcher.returncode == 0
+
+
+def test_idle_tuning_waits_for_a_quiet_machine_and_backs_off(monkeypatch):
+    events = []
+    is_busy = iter([True, False, False, True, False])
+    statuses = iter([GAVE_WAY, GAVE_WAY, 0])
+    fake = SimpleNamespace(stopped=SimpleNamespace(wait=events.append))
+    fake.run = lambda on_line: events.append("run") or next(statuses)
+    monkeypatch.setattr(courtesy, "must_give_way", lambda size: next(is_busy))
+    idle._tune(fake, 1)
+    assert events == [20, "run", 40, "run", 80, 80, "run"]
 
 
 def test_a_lack_of_memory_says_nothing_about_a_variant(model):
@@ -188,18 +248,22 @@ def test_a_half_copy_gives_the_same_weights_and_never_stale_ones(copy, monkeypat
     assert list(file.parent.glob("*.safetensors")) == [vae().half_copy.file] != [file]
 
 
+# As on a machine that does nothing else, for the worker and its child alike.
 WORKER = """
+import sys
 from stablematerials.commands.cli import main
-from stablematerials.tuning import idle
+from stablematerials.tuning import courtesy, idle, process
 idle.IDLE_SECONDS = 0.2
-main(["worker"])
+courtesy.MAX_LOAD = float("inf")
+courtesy.SPARE_BYTES = 0
+courtesy.lower_priority = lambda: None
+process.engine_command = lambda python, *arguments, foreign: [*sys.orig_argv[:3], *arguments]
+sys.exit(main(sys.argv[1:]))
 """
 
 
 @pytest.mark.large
 def test_an_idle_worker_tunes_and_a_job_ends_that(model, cli):
-    import psutil
-
     def generate(id):
         job = {"id": id, "command": "generate", "model": str(model), "request": {"text": "sand"}}
         print(json.dumps(job | {"device": "cpu"}), file=worker.stdin, flush=True)
@@ -216,7 +280,8 @@ def test_an_idle_worker_tunes_and_a_job_ends_that(model, cli):
     unet = runner.unets["lcm"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     variables = os.environ | {"STABLEMATERIALS_TUNE": "1"}
-    with subprocess.Popen([sys.executable, "-c", WORKER], env=variables, **pipes) as worker:
+    command = [sys.executable, "-c", WORKER, "worker"]
+    with subprocess.Popen(command, env=variables, **pipes) as worker:
         generate(1)
         wait_until(unet.verdicts.read)
         (child,) = psutil.Process(worker.pid).children()

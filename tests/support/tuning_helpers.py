@@ -4,10 +4,11 @@ import os
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 from stablematerials import Pipeline
 from stablematerials.runtime.variants import LAYER_VARIANTS, Variant
-from stablematerials.tuning import probes, process, trials
+from stablematerials.tuning import courtesy, probes, process, trials
 
 
 def after(change):
@@ -55,4 +56,8 @@ if __name__ == "__main__":
     probes.TIMING_SECONDS = 0
     trials.PATIENCE_CALLS = 0
     trials.PATIENCE_SECONDS = float(os.environ.get("PATIENCE", 600))
-    sys.exit(process.serve(partial(runner_with, sys.argv[1], named(*sys.argv[2:]))))
+    wanted = Path(sys.argv[1], "wanted")  # Making this file stands for the user's own work.
+    courtesy.must_give_way = lambda: time.sleep(0.05) or wanted.exists()
+    courtesy.lower_priority = Path(sys.argv[1], "lowered").touch  # A busy machine would starve it.
+    runner = partial(runner_with, sys.argv[1], named(*sys.argv[2:]))
+    sys.exit(process.serve(runner, gives_way=True))
