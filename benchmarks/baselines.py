@@ -142,10 +142,7 @@ class _Method(nn.Module):
 
 
 class Published(Diffusers):
-    """A: the published pipeline's method.
-
-    It rolls around every convolution, and decodes a wrapped-out latent.
-    """
+    """A: the published pipeline's method. It rolls at every convolution, and pads the latent."""
 
     MARGIN = 4
 

@@ -32,44 +32,14 @@ def test_a_small_change_is_noticed(pipeline, change):
 
 
 def test_the_files_of_the_command_line_hold_the_golden(cli, small):
-    case, golden = CASES["small"]["lcm_plain"], load_file(STANDIN / "golden_small.safetensors")
-    options = [
-        "--steps",
-        8,
-        "--guidance",
-        6,
-        "--seed",
-        3,
-        "--tile",
-        "none",
-        "--sample-size",
-        "512x256",
-        "--json",
-    ]
-    made = json.loads(
-        cli(
-            "generate",
-            case["text"],
-            "--model",
-            small,
-            "--precision",
-            "fp32",
-            "--device",
-            "cpu",
-            *options,
-        ).stdout
-    )
-    arrays = [
-        np.atleast_3d(np.asarray(Image.open(path)))[::8, ::8] for path in made["maps"].values()
-    ]
-    maps = torch.cat(
-        [torch.from_numpy(array / np.iinfo(array.dtype).max) for array in arrays], 2
-    ).permute(2, 0, 1)
+    golden = load_file(STANDIN / "golden_small.safetensors")
+    text = CASES["small"]["lcm_plain"]["text"]
+    running = "--model", small, "--precision", "fp32", "--device", "cpu", "--json"
+    sampling = "--steps=8", "--guidance=6", "--seed=3", "--tile=none", "--sample-size=512x256"
+    made = json.loads(cli("generate", text, *running, *sampling).stdout)
+    arrays = [np.atleast_3d(Image.open(path))[::8, ::8] for path in made["maps"].values()]
+    scaled = np.concatenate([array / np.iinfo(array.dtype).max for array in arrays], 2)
+    maps = torch.from_numpy(scaled).permute(2, 0, 1)
     assert (maps - golden["lcm_plain.maps_every_8th"]).abs().mean() < 1 / 255 / 3
-    assert (
-        error(
-            load_file(Path(made["folder"], "latent.safetensors"))["latent"],
-            golden["lcm_plain.latent"],
-        )
-        < TOLERANCE
-    )
+    latent = load_file(Path(made["folder"], "latent.safetensors"))["latent"]
+    assert error(latent, golden["lcm_plain.latent"]) < TOLERANCE

@@ -23,14 +23,14 @@ def height(model, precision):
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision):
-    pipelines = [Pipeline.load("starter", "cpu", each) for each in (precision, "fp32")]
-    half, full = (
-        maps_of(each.generate("cobblestone", seed=1, sample_size=128)[0].folder)
-        for each in pipelines
-    )
-    assert (
-        pipelines[0].runner.vae.precision == pipelines[0].runner.unets["lcm"].precision == precision
-    )
+    def maps(precision):
+        pipeline = Pipeline.load("starter", "cpu", precision)
+        (made,) = pipeline.generate("cobblestone", seed=1, sample_size=128)
+        assert pipeline.runner.vae.precision == pipeline.runner.unets["lcm"].precision == precision
+        return maps_of(made.folder)
+
+    half = maps(precision)
+    full = maps("fp32")
     assert len(half[:, CHANNELS["height"]].unique()) > 3000
     assert 0 < max(rmse(half, full).values()) < 0.01
 
@@ -41,9 +41,8 @@ def test_half_precision_stays_near_fp32_and_keeps_thousands_of_heights(precision
 def test_only_the_stage_that_overflows_reruns_wider(copy, part, tensor):
     copy.change(part, lambda tensors: tensors[tensor].mul_(2e5))
     half, pipeline = height(copy.folder, "fp16")
-    precisions = {
-        stage.part: stage.precision for stage in (pipeline.runner.vae, pipeline.runner.unets["lcm"])
-    }
+    networks = pipeline.runner.vae, pipeline.runner.unets["lcm"]
+    precisions = {network.part: network.precision for network in networks}
     assert precisions.pop(part) in ("bf16", "fp32")
     assert list(precisions.values()) == ["fp16"]
     assert np.abs(half / 65535 - height(copy.folder, "fp32")[0] / 65535).mean() < 0.02
@@ -99,18 +98,14 @@ def test_the_precisions_for_each_device(monkeypatch, device, hardware, precision
 
 
 def test_the_networks_never_read_values_or_leave_their_device(pipeline):
-    """CUDA graphs need both.
-
-    The meta device has no values, and refuses to mix with tensors on the CPU.
-    """
+    """CUDA graphs need both. The meta device has no values, and does not mix with the CPU."""
     meta = torch.device("meta")
-    unet = tune(pipeline.runner.model.load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
-    vae = tune(
-        pipeline.runner.model.load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16)
-    )
-    latent, one, prompt = (
-        torch.ones(shape, device=meta) for shape in [(2, 18, 8, 8), (1,), (2, 48)]
-    )
+    load = pipeline.runner.model.load
+    unet = tune(load("unet_lcm", UNet, UNetConfig), Placement(meta, FP16))
+    vae = tune(load("vae", Autoencoder, AutoencoderConfig), Placement(meta, FP16))
+    latent = torch.ones(2, 18, 8, 8, device=meta)
+    prompt = torch.ones(2, 48, device=meta)
+    one = torch.ones(1, device=meta)
     channels = vae.decode(unet(latent, one, prompt, one, "xy"), "xy")
     assert (channels.device, channels.dtype, channels.shape) == (meta, FP32, (2, 9, 64, 64))
     assert vae.encode(channels, "x").shape == latent.shape
@@ -125,14 +120,11 @@ def test_clip_in_half_precision_as_on_a_gpu(pipeline, standin, dtype):
 
 
 def test_group_norm_stays_exact_on_a_large_flat_map():
-    x = torch.randn(1, 8, 512, 512, generator=torch.manual_seed(0)) * 0.02 + torch.linspace(
-        9.5, 10.5, 8
-    ).view(8, 1, 1)
-    norm = torch.nn.Sequential(torch.nn.GroupNorm(2, 8))
+    torch.manual_seed(0)
+    x = 0.02 * torch.randn(1, 8, 512, 512) + torch.linspace(9.5, 10.5, 8).view(8, 1, 1)
+    norm = tune(torch.nn.Sequential(torch.nn.GroupNorm(2, 8)), Placement(CPU, FP32))
     exact = torch.nn.functional.group_norm(x.double(), 2)
-    assert (
-        tune(norm, Placement(CPU, FP32))(x.contiguous(memory_format=torch.channels_last)) - exact
-    ).abs().max() < 1e-3
+    assert (norm(x.contiguous(memory_format=torch.channels_last)) - exact).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize(

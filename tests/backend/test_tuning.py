@@ -38,16 +38,16 @@ def plain(x, weight, bias, stride, tile):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_convolving_by_products_is_convolving(monkeypatch, seed):
-    rng, _ = random.Random(seed), torch.manual_seed(seed)
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
     monkeypatch.setattr(convolutions, "BLOCKS", rng.choice([1, 7, 128]))
     monkeypatch.setattr(convolutions, "KERNELS", rng.choice([3, 128]))
     x = torch.randn(rng.randint(1, 3), 5, rng.choice([1, 2, 6, 13, 40]), rng.choice([1, 3, 8, 25]))
     weight = torch.randn(7, 5, 3, 3)
     bias = torch.randn(7)
     tile = rng.choice(["xy", "x", "y", "none"])
-    results = [
-        (convolutions.winograd(x, weight, bias, tile, side), 1) for side in convolutions.POINTS
-    ]
+    sides = convolutions.POINTS
+    results = [(convolutions.winograd(x, weight, bias, tile, side), 1) for side in sides]
     results += [(convolutions.unrolled(x, weight, bias, stride, tile), stride) for stride in (1, 2)]
     for result, stride in results:
         exact = plain(x, weight, bias, stride, tile)
@@ -63,22 +63,19 @@ def test_products_serve_wide_layers_in_fp32(dtype, kind):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_large_group_norm(monkeypatch, dtype, on_cpu):
-    """A GPU's way runs here too.
-
-    The variance is past the range of fp16, and the mean far from 0.
-    """
-    norm, _ = torch.nn.GroupNorm(4, 16).requires_grad_(False), torch.manual_seed(0)
-    norm.weight.normal_(), norm.bias.normal_()
-    x = (4000 + 400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)).to(
-        dtype, memory_format=torch.channels_last
-    )
+    """A GPU's way runs here too. The variance is past the range of fp16, the mean far from 0."""
+    torch.manual_seed(0)
+    norm = torch.nn.GroupNorm(4, 16).requires_grad_(False)
+    norm.weight.normal_()
+    norm.bias.normal_()
+    x = 4000 + 400 * torch.randn(2, 16, 512, 512) + 300 * torch.randn(2, 16, 1, 1)
+    x = x.to(dtype, memory_format=torch.channels_last)
     exact = norm.double()(x.double())
     monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)
     monkeypatch.delattr(F, "group_norm")
     result = FastGroupNorm(norm.to(dtype))(x)
-    assert result.dtype == dtype and (result - exact).norm() / exact.norm() < max(
-        1e-5, torch.finfo(dtype).eps
-    )
+    assert result.dtype == dtype
+    assert (result - exact).norm() / exact.norm() < max(1e-5, torch.finfo(dtype).eps)
 
 
 def test_detail_is_taken_without_leaving_the_device():

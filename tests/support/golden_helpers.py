@@ -19,15 +19,10 @@ def error(ours, golden):
 
 
 def request(case, **changes):
-    options = {
-        name: case[name]
-        for name in ("text", "sampler", "steps", "guidance", "seed")
-        if name in case
-    }
-    options |= {
-        "sample_size": (case["width"], case["height"]),
-        "tile": "xy" if case["tileable"] else "none",
-    }
+    names = case.keys() & {"text", "sampler", "steps", "guidance", "seed"}
+    options = {name: case[name] for name in names}
+    options["sample_size"] = case["width"], case["height"]
+    options["tile"] = "xy" if case["tileable"] else "none"
     return Request(**options | changes, image=STANDIN / case["image"] if "image" in case else None)
 
 
@@ -35,15 +30,11 @@ def errors(pipeline, size, name, **changes):
     golden = load_file(STANDIN / f"golden_{size}.safetensors")
     plan = pipeline.plan(request(CASES[size][name], **changes))
     made = next(plan.diffuser.samples(plan.seeds, Meter()))
-    latent = made.latent
-    maps = to_maps(made.channels)
     ours = {
         "embedding": pipeline.runner.embedder.embed(plan.diffuser.conditions[0].source),
-        "latent": latent,
+        "latent": made.latent,
+        "maps_every_8th": to_maps(made.channels)[..., ::8, ::8],
     }
-    found = {
-        kind: error(value, golden[f"{name}.{kind}"])
-        for kind, value in (ours | {"maps_every_8th": maps[..., ::8, ::8]}).items()
-    }
+    found = {kind: error(value, golden[f"{name}.{kind}"]) for kind, value in ours.items()}
     print(size, name, found)
     return found
