@@ -18,7 +18,8 @@ def build(kernel, *arguments, **_):
     constants = {}
     aligned = {}
     for index, (parameter, value) in enumerate(zip(kernel.params, arguments, strict=True)):
-        if parameter.is_constexpr or value is None:
+        is_one = type(value) is int and value == 1 and not parameter.do_not_specialize
+        if parameter.is_constexpr or value is None or is_one:
             signature[parameter.name] = "constexpr"
             constants[parameter.name] = value
             continue
@@ -41,3 +42,8 @@ kernels.normalise(x, "xy", statistics, weight, weight, x.new_empty(2, 640), silu
 kernels.add(x, weight, x)
 kernels.gated_gelu(tokens)
 kernels.layer_norm(tokens, torch.nn.LayerNorm(320).half(), tokens, x.new_empty(2, 1, 320))
+# Each term that is left out, and each size of 1, makes another kernel.
+kernels.statistics(x[..., :1, :1], weight, 320, 1e-5, None, None)
+kernels.normalise(x, "x")
+kernels.add(x, weight)
+kernels.layer_norm(tokens, torch.nn.LayerNorm(320).half())

@@ -16,7 +16,7 @@ from stablematerials.diffusion import diffuser
 from stablematerials.imaging.lazy import HOST
 from stablematerials.networks import layers
 from stablematerials.runtime import graphs
-from stablematerials.runtime.model import STARTER
+from stablematerials.runtime.model import STARTER, Model
 from stablematerials.runtime.norm import with_norms
 from stablematerials.tuning.trials import tunable
 
@@ -99,9 +99,12 @@ def test_the_card_makes_what_the_cpu_makes(
 def test_the_first_command_of_the_readme(on_card, cli, eager_graphs, caplog, monkeypatch):
     replays = []
     replay = graphs.Recording.replay
-    monkeypatch.setattr(
-        graphs.Recording, "replay", lambda *args: replays.append(1) or replay(*args)
-    )
+
+    def counted(*arguments):
+        replays.append(arguments)
+        return replay(*arguments)
+
+    monkeypatch.setattr(graphs.Recording, "replay", counted)
     command = "generate", "red brick wall", "--seed", 1, "--json"
     expected = json.loads(cli(*command, "--device", "cpu", "--precision", "fp32").stdout)
     with on_card:
@@ -109,7 +112,7 @@ def test_the_first_command_of_the_readme(on_card, cli, eager_graphs, caplog, mon
     ours, theirs = (maps_of(Path(each["folder"])) for each in (made, expected))
     assert 0 < max(rmse(ours, theirs).values()) < LIMIT
     assert record_of(Path(made["folder"]))["model"]["precision"]["unet_lcm"] == "fp16"
-    assert len(replays) == 6  # The prompt, four steps and the decoder.
+    assert len(replays) == 2 + Model(STARTER).defaults.steps  # With the prompt and the decoder.
     assert not caplog.messages
 
 
@@ -179,10 +182,8 @@ def test_a_network_that_waits_for_the_host_cannot_be_a_graph(
 ):
     if is_real:
         pytest.skip("a broken capture may spoil a real card for the tests that follow")
-    tokens = layers.to_tokens
-    monkeypatch.setattr(
-        "stablematerials.networks.autoencoder.to_tokens", lambda x: tokens(x + 0 * x.max().item())
-    )
+    wrap = layers.wrap
+    monkeypatch.setattr(layers, "wrap", lambda x, tile: wrap(x + 0 * x.max().item(), tile))
     with on_card:
         assert Pipeline.load("starter", "cuda").generate("sand", sample_size=OWN)
     assert "without CUDA graphs" in caplog.text

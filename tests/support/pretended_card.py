@@ -8,6 +8,7 @@ Installing it changes torch for the rest of the process.
 """
 
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from types import SimpleNamespace
 
 import torch
@@ -18,7 +19,6 @@ from torch.utils._python_dispatch import (
     _disable_current_modes,
     return_and_correct_aliasing,
 )
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 HOST = torch.device("cpu")
@@ -46,7 +46,7 @@ class CardTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
-        card = next(each.card for each in tree_leaves((args, kwargs)) if isinstance(each, cls))
+        card = next(each.card for each in leaves((args, kwargs)) if isinstance(each, cls))
         return card.__torch_dispatch__(operation, types, args, kwargs)
 
 
@@ -60,7 +60,7 @@ class Card(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        given = tree_leaves((args, kwargs))
+        given = leaves((args, kwargs))
         if not any(map(self._is_mine, given)):
             return operation(*args, **kwargs)
         if _is_made_of_others(operation):
@@ -69,8 +69,8 @@ class Card(TorchDispatchMode):
                 return operation._op_dk(key, *args, **kwargs)
 
         ends_on_card = self._check_devices(operation, args, kwargs, given)
-        plain = tree_map_only(CardTensor, lambda each: each.stored, (args, kwargs))
-        plain_args, plain_kwargs = tree_map_only(torch.device, lambda _: HOST, plain)
+        plain = mapped(CardTensor, lambda each: each.stored, (args, kwargs))
+        plain_args, plain_kwargs = mapped(torch.device, lambda _: HOST, plain)
         result = _compute(operation, plain_args, plain_kwargs)
         if self.recording is not None and not operation.is_view:
             self.recording.append((operation, plain_args, plain_kwargs, result))
@@ -108,21 +108,38 @@ class Card(TorchDispatchMode):
         # A view belongs to inference mode only if its base does.
         mode = torch.inference_mode(given[0].is_inference()) if operation.is_view else nullcontext()
         with mode:
-            return tree_map_only(torch.Tensor, lambda each: CardTensor(each, self), result)
+            return mapped(torch.Tensor, lambda each: CardTensor(each, self), result)
+
+
+def leaves(value):
+    """torch's `tree_leaves` and `tree_map_only` take several times as long as these."""
+    if isinstance(value, dict):
+        return leaves(list(value.values()))
+    if isinstance(value, list | tuple):
+        return [leaf for each in value for leaf in leaves(each)]
+    return [value]
+
+
+def mapped(kind, change, value):
+    if isinstance(value, dict):
+        return {name: mapped(kind, change, each) for name, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([mapped(kind, change, each) for each in value])
+    return change(value) if isinstance(value, kind) else value
 
 
 def _is_on_host(value):
     return isinstance(value, torch.Tensor) and not isinstance(value, CardTensor)
 
 
+@cache
 def _is_made_of_others(operation):
     """Such as `to` and `linear`, which inference mode hands over whole."""
     if operation.overloadpacket is aten.batch_norm:  # Its own code would ask about cuDNN.
         return False
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return operation.namespace == "aten" and has_kernel(
-        operation.name(), "CompositeImplicitAutograd"
-    )
+    is_builtin = operation.namespace == "aten"
+    return is_builtin and has_kernel(operation.name(), "CompositeImplicitAutograd")
 
 
 def _compute(operation, args, kwargs):
@@ -132,8 +149,8 @@ def _compute(operation, args, kwargs):
     dtype = args[0].dtype
     if any(isinstance(each, torch.Tensor) and each.dtype != dtype for each in args):
         raise RuntimeError(f"The tensors of {operation} differ in precision")
-    result = operation(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
-    return tree_map_only(torch.Tensor, lambda each: each.to(dtype), result)
+    result = operation(*mapped(torch.Tensor, torch.Tensor.float, args), **kwargs)
+    return mapped(torch.Tensor, lambda each: each.to(dtype), result)
 
 
 class Graph:
@@ -155,7 +172,7 @@ class Graph:
         with torch.inference_mode(), _disable_current_modes():
             for operation, args, kwargs, recorded in self.steps:
                 fresh = _compute(operation, args, kwargs)
-                for old, new in zip(tree_leaves(recorded), tree_leaves(fresh), strict=True):
+                for old, new in zip(leaves(recorded), leaves(fresh), strict=True):
                     if isinstance(old, torch.Tensor) and old is not new:
                         old.copy_(new)
 
