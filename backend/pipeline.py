@@ -102,10 +102,11 @@ class Pipeline:
         check_writable(parent)
         cost = plan.cost + math.prod(plan.size) * SAVE_COST
         meter = Meter(progress, len(plan.seeds) * cost)
-        self.runner.memory.relax()
+        self.runner.memory.plan(plan.networks)
         for network in plan.networks:
             meter.begin("Loading the model", 0)
-            network.load()
+            if not self.runner.memory.is_tight:  # Or each loads when its turn comes, if it does.
+                network.load()
         yield from self._written(plan, parent, meter)
 
     def _written(self, plan: Plan, parent: Path, meter: Meter) -> Iterator[Material]:

@@ -13,6 +13,10 @@ OUT_OF_MEMORY = (
     "can't start new thread",  # No room for its stack.
     "bad_alloc",
     "alloc_failed",  # cuBLAS and cuDNN.
+    "allocation_failed",  # cuDNN 9.
+    "allocfailed",  # MIOpen, on a Radeon.
+    "error_out_of_",  # Intel's: of resources, of device memory, or of host memory.
+    "invalid buffer size",  # Metal.
     "error 1455",
     "paging file",
 )

@@ -7,6 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 QUERIES_ON_CPU = 256  # Their scores stay in the cache.
 SCORES_ON_GPU = 2**24
+SCORES_IN_A_SLICE = 2**25
 METAL_WIDTHS = (32, 64, 72, 80, 96, 128, 256)
 
 
@@ -24,6 +25,19 @@ def by_products(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             for part, out in zip(parts, result[picture, head].split(step), strict=True):
                 out.copy_(F.linear(torch.softmax(F.linear(part, own_keys), 1), own_values))
     return result
+
+
+def in_slices(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """torch's own, on some queries at a time: without a fused kernel it holds every score."""
+    batch, heads, tokens, _ = queries.shape
+    if batch * heads * tokens**2 <= SCORES_IN_A_SLICE:
+        return F.scaled_dot_product_attention(queries, keys, values)
+    step = max(1, SCORES_IN_A_SLICE // (heads * tokens))
+    pictures = [
+        torch.cat([F.scaled_dot_product_attention(part, k, v) for part in q.split(step, 2)], 2)
+        for q, k, v in zip(queries.split(1), keys.split(1), values.split(1), strict=True)
+    ]
+    return torch.cat(pictures)
 
 
 def by_cudnn(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

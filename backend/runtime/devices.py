@@ -5,7 +5,9 @@ import logging
 import math
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import get_args
 
 import torch
@@ -93,9 +95,36 @@ def describe(device: torch.device) -> str:
 
 def free_memory(device: torch.device) -> float:
     """In bytes, where the device has memory of its own."""
-    if device.type in ("cuda", "xpu"):
-        return getattr(torch, device.type).mem_get_info(device)[0]
+    if allocator := _allocator(device):
+        with suppress(RuntimeError):  # Some of Intel's drivers cannot tell.
+            return allocator.mem_get_info(device)[0]
     return math.inf
+
+
+def room_on(device: torch.device) -> float:
+    """What this process holds there, and what is free."""
+    allocator = _allocator(device)
+    return free_memory(device) + (allocator.memory_reserved(device) if allocator else 0)
+
+
+@contextmanager
+def holding_at_most(size: float, device: torch.device) -> Iterator[None]:
+    """Have torch raise beyond `size` bytes. Windows would spill into RAM instead, and crawl."""
+    allocator = _allocator(device)
+    if not allocator or size == math.inf:
+        yield
+        return
+    before = allocator.get_per_process_memory_fraction(device)
+    fraction = size / allocator.get_device_properties(device).total_memory
+    allocator.set_per_process_memory_fraction(min(fraction, before), device)
+    try:
+        yield
+    finally:
+        allocator.set_per_process_memory_fraction(before, device)
+
+
+def _allocator(device: torch.device) -> ModuleType | None:
+    return getattr(torch, device.type) if device.type in ("cuda", "xpu") else None
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

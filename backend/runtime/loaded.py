@@ -106,12 +106,30 @@ class LoadedNetwork(Generic[Network]):
     def is_loaded(self) -> bool:
         return self.loaded is not None
 
+    @property
+    def size(self) -> int:
+        """Its weights' bytes on the device, if they are stored in fp32 as published."""
+        file = self.model.folder / weights_file(self.part)
+        return file.stat().st_size * self.precisions.current.itemsize // 4 if file.is_file() else 0
+
     def load(self) -> Network:
         network, _ = self._attempt(self._load)
         return network
 
     def unload(self) -> None:
         self.loaded = None
+
+    def follow_budget(self) -> None:
+        """Take up or give up the variants that take memory. Graphs alone need no reload."""
+        if self.loaded is None:
+            return
+        wanted = [each for each in self._chosen_variants() if each.takes_memory]
+        changes = {each for each in self.applied if each.takes_memory} ^ set(wanted)
+        if any(not each.wrap for each in changes):
+            self.unload()
+        elif changes:
+            self.applied = [each for each in self.applied if not each.takes_memory] + wanted
+            self.loaded = self.loaded[0], caller(self.place, self.applied)
 
     def write_half_copy(self) -> None:
         if self.half_copy.is_wanted:
@@ -191,7 +209,7 @@ class LoadedNetwork(Generic[Network]):
 
     def _load(self) -> tuple[Network, Call]:
         if self.loaded is None:
-            self.memory.make_way()
+            self.memory.make_way(self)
             # Now, so that it describes the weights in use should the file change.
             self.model.fingerprint(self.part)
             self.applied = self._chosen_variants()

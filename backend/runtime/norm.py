@@ -39,8 +39,10 @@ class FastGroupNorm(nn.Module):
         is_small = x.numel() < len(x) * (LARGE_ON_CPU if x.is_cpu else LARGE)
         if is_small and self.shared is None:
             return F.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
-        statistics = self._unless_shared(lambda: self._statistics(x))
-        return self._normalised(x, statistics.expand(len(x), -1, -1))
+        # Metal may compute in the input's precision, where a variance overflows unnoticed.
+        wide = x.float() if x.is_mps else x
+        statistics = self._unless_shared(lambda: self._statistics(wide))
+        return self._normalised(wide, statistics.expand(len(x), -1, -1)).to(x.dtype)
 
     def _unless_shared(self, measure: Callable[[], Tensor]) -> Tensor:
         if self.shared is None:
@@ -51,12 +53,10 @@ class FastGroupNorm(nn.Module):
 
     def _normalised(self, x: Tensor, statistics: Tensor) -> Tensor:
         # Batch norm takes fp32 terms for any input, so a large mean costs half precision nothing.
-        # Metal's may not.
-        dtype = x.dtype if x.is_mps else torch.float32
-        bias = self.bias.to(dtype)
+        bias = self.bias.float()
         pictures = [
             F.batch_norm(picture, mean, torch.ones_like(mean), scale, bias, eps=TINY)
-            for picture, (mean, scale) in zip(x.split(1), statistics.to(dtype), strict=True)
+            for picture, (mean, scale) in zip(x.split(1), statistics, strict=True)
         ]
         return torch.cat(pictures) if len(x) > 1 else pictures[0]
 

@@ -46,7 +46,7 @@ def fused(layer: nn.Module) -> nn.Module:
     return fused_layers.fused(layer)
 
 
-def attending(kernel: Kernel, head_widths: range) -> Replace:
+def attending(kernel: Kernel, head_widths: range = range(2**20)) -> Replace:
     def replace(layer: nn.Module) -> nn.Module:
         if isinstance(layer, Attention) and layer.head_width in head_widths:
             layer.kernel = kernel

@@ -57,6 +57,11 @@ def _is_nvidia(place: Placement) -> bool:
     return place.device.type == "cuda" and not torch.version.hip
 
 
+def _may_lack_fused_attention(place: Placement) -> bool:
+    """Metal has it for few of our heads' widths, and ROCm for few Radeons."""
+    return _is_gpu(place) and not _is_nvidia(place)
+
+
 def _may_be_slow_in_fp16(place: Placement) -> bool:
     is_old = _is_nvidia(place) and torch.cuda.get_device_capability(place.device) < (8, 0)
     return is_old and place.dtype == torch.float16
@@ -96,6 +101,7 @@ LAYER_VARIANTS = (
     Variant("folded upsampling", replace=replacements.folded),
     Variant("pointwise", lambda place: not _is_metal(place), replacements.pointwise),
     Variant("group norm", replace=replacements.fast_norm),
+    Variant("sliced attention", _may_lack_fused_attention, attending(attention.in_slices)),
     Variant("joint products", _is_gpu, join),
 )
 TRIALS = (
