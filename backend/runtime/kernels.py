@@ -7,6 +7,8 @@ arithmetic is in fp32. Sizes are run-time values, so that a few compilations ser
 # A kernel's pointers and sizes have no Python types.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -180,11 +182,11 @@ def statistics(
     spans = cdiv(pixels, span)
     moments = x.new_empty(batch, spans, 2, channels, dtype=torch.float32)
     grid = spans, cdiv(channels, COLUMNS), batch
-    _moments[grid](_channels_last(x), moments, pixels, channels, span, ROWS, COLUMNS)
+    _launch(_moments, grid, _channels_last(x), moments, pixels, channels, span, ROWS, COLUMNS)
     result = moments.new_empty(batch, 2, channels)
     tensors = moments, result, weight, offset, time, _batch_stride(time)
     sizes = pixels, channels, span, group
-    _statistics[groups, batch](*tensors, *sizes, eps, most_spans, next_power_of_2(group))
+    _launch(_statistics, (groups, batch), *tensors, *sizes, eps, most_spans, next_power_of_2(group))
     return result
 
 
@@ -208,7 +210,8 @@ def normalise(
     terms = bias, offset, time, _batch_stride(time)
     tensors = _channels_last(x), result, statistics, *strides, *terms
     grid = _tiles(result.shape[1] * result.shape[2], channels), batch
-    _normalise[grid](*tensors, height, width, channels, wrap_y, wrap_x, silu, ROWS, COLUMNS)
+    sizes = height, width, channels, wrap_y, wrap_x
+    _launch(_normalise, grid, *tensors, *sizes, silu, ROWS, COLUMNS)
     return result.permute(0, 3, 1, 2)
 
 
@@ -217,7 +220,7 @@ def add(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
     x = _channels_last(x)
     residual = None if residual is None else _channels_last(residual)
     rows = x.numel() // len(bias)
-    _add[(_tiles(rows, len(bias)),)](x, bias, residual, rows, len(bias), ROWS, COLUMNS)
+    _launch(_add, (_tiles(rows, len(bias)),), x, bias, residual, rows, len(bias), ROWS, COLUMNS)
     return x
 
 
@@ -226,7 +229,8 @@ def gated_gelu(x: Tensor) -> Tensor:
     columns = x.shape[-1] // 2
     result = x.new_empty(*x.shape[:-1], columns)
     rows = result.numel() // columns
-    _gated_gelu[(_tiles(rows, columns),)](x.contiguous(), result, rows, columns, ROWS, COLUMNS)
+    grid = (_tiles(rows, columns),)
+    _launch(_gated_gelu, grid, x.contiguous(), result, rows, columns, ROWS, COLUMNS)
     return result
 
 
@@ -240,8 +244,12 @@ def layer_norm(
     rows = cdiv(VALUES, next_power_of_2(width))
     tensors = x.contiguous(), update, prompt, _batch_stride(prompt), result, norm.weight, norm.bias
     grid = cdiv(tokens, rows), batch
-    _layer_norm[grid](*tensors, tokens, width, norm.eps, rows, next_power_of_2(width))
+    _launch(_layer_norm, grid, *tensors, tokens, width, norm.eps, rows, next_power_of_2(width))
     return result
+
+
+def _launch(kernel: Any, grid: tuple[int, ...], *arguments: object) -> None:
+    kernel[grid](*arguments, enable_fp_fusion=True)  # Triton 3.9 warns that the default changes.
 
 
 def _tiles(rows: int, columns: int) -> int:

@@ -13,7 +13,7 @@ POINTERS = {torch.float16: "*fp16", torch.float32: "*fp32"}
 NUMBERS = {int: "i32", float: "fp32"}
 
 
-def build(kernel, *arguments, **_):
+def build(kernel, *arguments, grid, warmup, **options):
     signature = {}
     constants = {}
     aligned = {}
@@ -29,7 +29,8 @@ def build(kernel, *arguments, **_):
             aligned[index,] = [["tt.divisibility", 16]]
     for name in sys.argv[1:]:
         target = GPUTarget("cuda", int(name), 32) if name.isdigit() else GPUTarget("hip", name, 32)
-        built = triton.compile(ASTSource(kernel, signature, constants, aligned), target=target)
+        source = ASTSource(kernel, signature, constants, aligned)
+        built = triton.compile(source, target=target, options=options)
         print(name, built.name, len(built.kernel), "bytes")
 
 
