@@ -99,10 +99,12 @@ class Expert(Diffusers):
 
 
 class OpenVino(Diffusers):
-    """diffusers' networks, traced and converted. It takes bf16 where the processor has it."""
+    """diffusers' networks, exported and converted. It takes bf16 where the processor has it."""
 
     def prepare(self) -> None:
-        super().prepare()
+        # It lays out the weights its own way, so channels last would only cost another copy.
+        for convolution in convolutions(self.vae):
+            convolution.padding_mode = "circular"
         self.compiled: dict[str, Any] = {}
 
     def set_tiling(self, on: bool) -> None:
@@ -120,9 +122,9 @@ class OpenVino(Diffusers):
         import openvino
 
         if name not in self.compiled:
-            traced = torch.jit.trace(network, inputs, check_trace=False)
+            exported = torch.export.export(network, inputs)
             shapes = [list(each.shape) for each in inputs]
-            converted = openvino.convert_model(traced, example_input=inputs, input=shapes)
+            converted = openvino.convert_model(exported, input=shapes)
             options = {"PERFORMANCE_HINT": "LATENCY"}
             options["INFERENCE_NUM_THREADS"] = str(torch.get_num_threads())
             self.compiled[name] = openvino.compile_model(converted, "CPU", options)
@@ -130,7 +132,7 @@ class OpenVino(Diffusers):
 
 
 class _Method(nn.Module):
-    """Only a module can be traced with its weights."""
+    """Only a module can be exported with its weights."""
 
     def __init__(self, network: nn.Module, method: Any) -> None:
         super().__init__()

@@ -3,7 +3,7 @@
 python benchmarks/speed.py MODEL [--blender PROGRAM]
 
 MODEL is the folder of the published model or its full-size stand-in. Run `stablematerials tune` on
-it first. Rows that need other hardware say so.
+it first. Rows that need other hardware say so. On a CPU it needs `pip install --no-deps openvino`.
 """
 
 import statistics
