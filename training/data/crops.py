@@ -29,22 +29,24 @@ class Crops:
         self, sets: Iterable[Tensor], side: int, reductions: Sequence[float], device: torch.device
     ) -> None:
         """`sets` are (8, H, W) bytes."""
-        pictures: list[Tensor] = []
+        stored = list(sets)
         rows = []
-        start = 0
-        for number, stored in enumerate(sets):
-            fitting = [each for each in reductions if min(stored.shape[1:]) / each >= side]
+        end = 0
+        for number, whole in enumerate(stored):
+            fitting = [each for each in reductions if min(whole.shape[1:]) / each >= side]
             for reduction in fitting:
-                picture = _reduced(stored.to(device), reduction)
-                _, height, width = picture.shape
-                rows.append((start, height, width, number, reduction, 1 / len(fitting)))
-                pictures.append(picture.flatten(1).T)
-                start += height * width
+                height, width = (round(length / reduction) for length in whole.shape[1:])
+                rows.append((end, height, width, number, reduction, 1 / len(fitting)))
+                end += height * width
         if not rows:
             problem = f"No set is large enough for crops of {side} px."
             raise BadInput(problem, "Use larger sets, or --set a smaller side.")
         self.side = side
-        self.pixels = torch.cat(pictures).contiguous()
+        # Filled in place: joining the pictures would hold gigabytes twice.
+        self.pixels = torch.empty(end, len(stored[0]), dtype=torch.uint8, device=device)
+        for start, height, width, number, *_ in rows:
+            picture = _reduced(stored[number].to(device), (height, width))
+            self.pixels[start : start + height * width] = picture.flatten(1).T
         columns = [torch.tensor(column, device=device) for column in zip(*rows, strict=True)]
         self.starts, self.heights, self.widths, self.numbers, self.reductions, shares = columns
         self.thresholds = (shares.cumsum(0) / shares.sum())[:-1]
@@ -76,10 +78,9 @@ class Crops:
         return Batch(channels.permute(0, 3, 1, 2), self.numbers[picture], self.reductions[picture])
 
 
-def _reduced(stored: Tensor, reduction: float) -> Tensor:
-    if reduction == 1:
+def _reduced(stored: Tensor, size: tuple[int, int]) -> Tensor:
+    if stored.shape[1:] == size:
         return stored
-    size = [round(length / reduction) for length in stored.shape[1:]]
     channels = F.interpolate(from_bytes(stored)[None], size, mode="bicubic", antialias=True)
     return to_bytes(channels[0])
 
