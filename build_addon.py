@@ -14,6 +14,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from backend.core.text import use_utf8_output
 from backend.core.version import VERSION
 
 ROOT = Path(__file__).parent
@@ -50,7 +51,9 @@ def run(module: str, *arguments: str | Path) -> str:
     command = [sys.executable, "-m", module, *arguments]
     # The oldest macOS that torch has wheels for.
     variables = {"MACOSX_DEPLOYMENT_TARGET": "14.0", **os.environ}
-    return subprocess.check_output(command, text=True, cwd=ROOT, env=variables)
+    return subprocess.check_output(
+        command, encoding="utf-8", errors="replace", cwd=ROOT, env=variables
+    )
 
 
 def resolve(target: Platform, python: str, *options: str) -> list[str]:
@@ -212,6 +215,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
+    use_utf8_output()
     arguments = parse_arguments()
     usual = [SYSTEMS[platform.system()]] if arguments.offline else list(PLATFORMS)
     targets = [PLATFORMS[name] for name in arguments.platform or usual]

@@ -14,7 +14,7 @@ from .core.errors import BadInput, Failure
 from .core.library import Folder
 from .core.messages import Material
 from .core.request import ImageFormat, Preset
-from .core.text import quote
+from .core.text import quote, say
 from .engine.environment import State
 from .engine.hardware import BUILDS
 from .jobs import maintenance, session
@@ -295,6 +295,6 @@ def _folder_of(source: str | PathLike[str]) -> Folder:
 
 
 def _announce(material: Material) -> None:
-    print(f"StableMaterials: seed {material.seed}, model {material.model}, in {material.folder}")
+    say(f"StableMaterials: seed {material.seed}, model {material.model}, in {material.folder}")
     for note in material.notes:
-        print(note)
+        say(note)

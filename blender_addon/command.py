@@ -28,7 +28,7 @@ from .core.options import (
     print_material,
     request_options,
 )
-from .core.text import one_line
+from .core.text import one_line, use_utf8_output
 from .engine.hardware import BUILDS
 from .jobs import maintenance
 from .jobs.batch import run_batch
@@ -237,6 +237,7 @@ def parser() -> Parser:
 def main(argv: list[str]) -> int:
     # Blender's own handler only stops a render.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    use_utf8_output()
     try:
         arguments = parser().parse_args(argv)
         return arguments.run(arguments) or 0

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..core.client import WorkerClient
-from ..core.errors import BadInput, Failure
 from ..core.messages import Event, Listener
 from ..core.request import Request
 
@@ -27,11 +26,6 @@ class Engine:
         self.worker.patience_seconds = PATIENCE_SECONDS
         try:
             self.worker.run(self.python, message, listener or Listener(), threading.Event())
-        except BadInput:
-            raise
-        except Failure:
-            self.stop()  # After some errors a GPU stays unusable for the rest of the process.
-            raise
         finally:
             self.worker.patience_seconds = patience
 

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import os
 import sys
 from argparse import SUPPRESS, Namespace
@@ -12,6 +11,7 @@ from typing import Self
 
 from tqdm import tqdm
 
+from ..core.engine_lock import use_engine
 from ..core.errors import Failure
 from ..core.faults import explain
 from ..core.operations import IMPORT, OPERATIONS
@@ -29,6 +29,7 @@ from ..core.options import (
     request_options,
 )
 from ..core.request import Request
+from ..core.text import use_utf8_output
 from ..core.version import VERSION
 from .training_options import add_training_commands
 
@@ -214,10 +215,9 @@ def spare_the_collector() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # The process is ours.
         spare_the_collector()
-    # A Windows pipe could not otherwise take every folder name.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    use_utf8_output()
     try:
+        use_engine()
         arguments = parser().parse_args(argv)
         return arguments.run(arguments)
     except KeyboardInterrupt:

@@ -201,6 +201,8 @@ class WorkerClient:
                 if event["event"] == "done":
                     return
                 if event["event"] == "error":
+                    if not event["bad_input"]:
+                        self.stop()  # After a fault, a GPU stays unusable for the whole process.
                     raise connection.refusal(event)
                 self.device = event.get("device", self.device)
                 listener.hear(event)

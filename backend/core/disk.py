@@ -17,7 +17,7 @@ from .errors import BadInput, Failure
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 FORBIDDEN = (errno.EROFS, errno.EACCES, errno.EPERM)
-MOVE_DATA = "set STABLEMATERIALS_HOME to a folder on another disk"
+MOVE_DATA = "move the data folder, in the add-on's preferences or with STABLEMATERIALS_HOME"
 MOVE_OUTPUT = "choose another output folder"
 
 
@@ -74,6 +74,22 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def of_any_length(path: Path) -> Path:
+    """The form in which Windows lets a path grow past 260 characters, as some of torch's do."""
+    text = os.path.abspath(path)  # noqa: PTH100 (this form knows no "..", and links must stay)
+    if sys.platform != "win32" or text.startswith("\\\\?\\"):
+        return path
+    is_share = text.startswith("\\\\")
+    return Path(f"\\\\?\\UNC{text[1:]}" if is_share else f"\\\\?\\{text}")
+
+
+def remove_whole(folder: Path) -> None:
+    """Windows refuses the renaming while a file in it is in use, and then nothing is lost."""
+    if folder.exists():
+        with drafted(of_any_length(folder.with_name(f".{folder.name}.old"))) as doomed:
+            folder.rename(doomed)
+
+
 def flush(path: Path) -> None:
     """Wait until a file's bytes, or a folder's names, are on the disk.
 
@@ -101,14 +117,14 @@ def flush_tree(folder: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, while_taken: Callable[[], None]) -> Iterator[None]:
+def locked(path: Path, while_taken: Callable[[], None], shared: bool = False) -> Iterator[None]:
     """Hold a lock that the system releases if this process is killed.
 
     `while_taken` is called for as long as another process holds it. Raise from it to give up.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
-        while not _try_lock(file):
+        while not _try_lock(file, shared):
             while_taken()
             time.sleep(0.05)
         yield
@@ -130,16 +146,18 @@ def locked_output(folder: Path, name: str) -> Iterator[None]:
         yield
 
 
-def _try_lock(file: IO[bytes]) -> bool:
+def _try_lock(file: IO[bytes], shared: bool) -> bool:
     try:
         if sys.platform == "win32":
             import msvcrt
 
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            # It has no shared locks, so each sharer takes a byte of its own.
+            file.seek(os.getpid() if shared else 0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1 if shared else 2**31 - 1)
         else:
             import fcntl
 
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return False
     return True

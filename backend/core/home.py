@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 PUBLISHED_REPOSITORY = "gvecchio/StableMaterials"
+POINTER = "moved_to.txt"  # In the usual data folder, once the user has moved it.
 DOWNLOAD_RECORD = "download.json"  # Written last: a download without it is unfinished.
 
 
@@ -16,6 +17,14 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 def data_folder() -> Path:
     if chosen := os.environ.get("STABLEMATERIALS_HOME"):
         return absolute(chosen)
+    usual = usual_data_folder()
+    try:
+        return usual / (usual / POINTER).read_text(encoding="utf-8-sig").strip()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return usual
+
+
+def usual_data_folder() -> Path:
     if sys.platform == "win32":
         local = os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local"
         return Path(local) / "StableMaterials"

@@ -25,6 +25,8 @@ HEIGHT_MASKS = ("low", "high")
 MASK_AMOUNT = 0.25  # Of the area.
 MAX_STEPS = {"lcm": 50, "ddim": 200}
 MAX_GUIDANCE = 30
+# What set-up tries on a device: steps enough to record a CUDA graph, and one enlargement.
+SELF_TEST = {"text": "stone wall", "sample_size": 128, "steps": 5, "size": 256}
 PUBLISHED_GUIDANCE = 10.0  # The default of a model that states none.
 MAX_DETAIL_AMOUNT = 2
 MAX_SEED = 2**31 - 1  # The largest integer that a Blender property holds.

@@ -69,6 +69,11 @@ class Environment:
         except (OSError, ValueError):
             return {}
 
+    def device(self, chosen: str) -> str:
+        """The CPU in place of an automatic choice that has failed its self-test."""
+        has_failed = not self.is_external and self.record().get("fault")
+        return "cpu" if chosen == "auto" and has_failed else chosen
+
     def has_python(self) -> bool:
         """Whether the interpreter, and the Python that it was built on, are still there."""
         try:

@@ -1,31 +1,29 @@
 """Which build of torch suits this machine."""
 
-import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from platform import mac_ver
 
 from ..core.errors import Failure
 from .cards import Cards
+from .windows import check_data_folder, check_runtime
 
 # Every other name is a value of uv's --torch-backend, which fetches from PyTorch's own index.
 PYPI = "pypi"
 CUDA_13 = "cu132"
 CUDA_12 = "cu126"
 ROCM = "rocm7.2"
-VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
 BUILDS = ("auto", "nvidia", "cpu")
 
 
-def check_system() -> None:
+def check_system(data_folder: Path) -> None:
     """What torch needs and uv cannot install. Finding out now saves a download of gigabytes."""
     if sys.platform == "darwin" and int(mac_ver()[0].split(".")[0]) < 14:
         raise Failure("PyTorch needs macOS 14 or later.", "Update macOS.")
     if sys.platform == "win32":
-        library = Path(os.environ["SYSTEMROOT"], "System32/msvcp140.dll")
-        if not library.exists():
-            problem = "PyTorch needs the Microsoft Visual C++ Redistributable."
-            raise Failure(problem, f"Install it from {VISUAL_CPP}, and run set-up again.")
+        check_runtime()
+        check_data_folder(data_folder)
 
 
 def torch_sources(platform: str, cards: Cards, build: str = "auto") -> list[str]:
@@ -67,5 +65,9 @@ def gigabytes_needed(platform: str, source: str) -> int:
     return 2 if small else 8
 
 
-def device_name(device: str) -> str:
-    return "CPU" if device == "cpu" else f"graphics card ({device})"
+def device_name(record: Mapping[str, str]) -> str:
+    """From what the self-test found."""
+    if fault := record.get("fault"):
+        remedy = "update its driver, and press Repair"
+        return f"CPU, since the graphics card failed its test ({fault.rstrip('.')}): {remedy}"
+    return "CPU" if record["device"] == "cpu" else f"graphics card ({record['device']})"

@@ -16,10 +16,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core import disk
-from ..core.client import WorkerClient, spawn
+from ..core.client import WorkerClient
+from ..core.engine_lock import engine_unused
 from ..core.errors import Cancelled, Failure
 from ..core.messages import Listener
 from ..core.progress import Progress
+from ..core.request import SELF_TEST
 from .cards import find_cards
 from .environment import Environment, State
 from .hardware import (
@@ -31,10 +33,11 @@ from .hardware import (
     python_for,
     torch_sources,
 )
-from .processes import Output
+from .processes import Output, tethered
 
 TRITON_ON_WINDOWS = "triton-windows==3.8.0.post29"  # On Linux, torch brings Triton itself.
-TETHER = Path(__file__).with_name("tether.py")
+SETUP_LOCK = "setup.lock"
+SELF_TEST_SECONDS = 600  # Of silence, as when a card hangs.
 ONLINE_REMEDY = "Allow online access in Preferences > System > Network (headless: --online-mode)."
 # The error numbers of a full disk, as they stand in uv's messages.
 FULL_DISK_CODES = (39, 112) if sys.platform == "win32" else disk.FULL
@@ -72,22 +75,22 @@ class Installer:
 
     def remove(self) -> None:
         if self.environment.root.exists():
-            with self._exclusive():
+            with self.alone():
                 self._delete()
 
-    def self_test(self, model: str, python: Path | None = None) -> str:
-        """Make a small material, and return the device that did."""
-        self.progress("Testing", 0.95)
-        worker = WorkerClient(self.variables, self.log)
-        python = python or self.environment.own_python
-        request = {"text": "stone wall", "sample_size": 128}
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
-            message = {"command": "generate", "request": request, "model": model, "out": out}
-            try:
-                worker.run(python, {**message, **self.test_settings}, Listener(), self.cancelled)
-            finally:
-                worker.stop()
-        return worker.device
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """While nobody else sets the engine up or runs on it."""
+        with self._exclusive(), engine_unused(self.environment.root.parent):
+            yield
+
+    def test_download(self) -> str:
+        """Returns the device that the published model uses, in words."""
+        findings = self._self_test("published", self.environment.python)
+        record = self.environment.record()
+        if record and not self.environment.is_external:
+            disk.write_whole(self.environment.marker, json.dumps(record | findings))
+        return device_name(findings)
 
     def install_command(self, source: str) -> list[str | Path]:
         bundle = self.environment.bundle
@@ -120,7 +123,7 @@ class Installer:
             problem = "Set-up needs to download PyTorch, and Blender's online access is off."
             raise Failure(problem, ONLINE_REMEDY)
         self.progress("Checking this machine", 0)
-        check_system()
+        check_system(self.environment.root.parent)
         if offline_bundle:
             theirs = offline_bundle["python"]
             ours = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -137,28 +140,56 @@ class Installer:
         previous = self.environment.record()
         if repair or previous.get("torch") != sources[0]:
             self._check_space(sources[0])
-        if repair:
-            self._delete()
-        self._unpack_uv()
-        # Whatever happens from here on, the record must not say that the old version is whole.
-        if environment.marker.exists():
-            disk.write_whole(environment.marker, json.dumps({**previous, "bundle": None}))
-        source = self._install_packages(sources, previous)
+        with engine_unused(environment.root.parent):
+            if repair:
+                self._delete()
+            self._unpack_uv()
+            # Whatever happens from here on, the record must not say that the old version is whole.
+            if environment.marker.exists():
+                unfinished = {**previous, "bundle": None, "fault": None}
+                disk.write_whole(environment.marker, json.dumps(unfinished))
+            source = self._install_packages(sources, previous)
         self.progress("Writing to disk", 0.9)
         for folder in (environment.venv, environment.root / "python"):
             disk.flush_tree(folder)  # Or a power cut could leave the record beside empty files.
-        device = self.self_test("starter")
         record = {
             "bundle": environment.bundle.facts["digest"],
             "torch": source,
             "python": python_for(source),
-            "device": device,
+            **self._self_test("starter", environment.own_python),
         }
         disk.write_whole(environment.marker, json.dumps(record))
-        outcome = f"Set-up is complete, and uses the {device_name(device)}."
+        outcome = f"Set-up is complete, and uses the {device_name(record)}."
         if source != sources[0]:
             outcome += " PyTorch's own index failed, so this is its general build."
         return outcome
+
+    def _self_test(self, model: str, python: Path) -> dict[str, str]:
+        """Make a small material. Returns the `device` that did, and any `fault` of the card's."""
+        self.progress("Testing", 0.95)
+        worker = WorkerClient(self.variables, self.log)
+        worker.patience_seconds = SELF_TEST_SECONDS
+        worker.device = "unknown"  # A driver may crash the engine before it names one.
+
+        def make(device: str) -> None:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as out:
+                job = {"command": "generate", "request": SELF_TEST, "model": model, "out": out}
+                message = {**job, **self.test_settings, "device": device}
+                try:
+                    worker.run(python, message, Listener(), self.cancelled)
+                finally:
+                    worker.stop()
+
+        chosen = self.environment.device(self.test_settings.get("device", "auto"))
+        try:
+            make(chosen)
+        except Failure as failure:
+            if "cpu" in (chosen, worker.device) or python != self.environment.own_python:
+                raise
+            self.progress("Testing on the CPU", 0.97)
+            make("cpu")
+            return {"device": "cpu", "fault": failure.problem}
+        return {"device": worker.device}
 
     def _unpack_uv(self) -> None:
         """Blender drops the run bit when it installs a zip, and its own folder may be read-only."""
@@ -169,9 +200,9 @@ class Installer:
 
     def _create_venv(self, python: str) -> None:
         self.progress("Preparing Python", 0.02)
-        venv: list[str | Path] = ["venv", self.environment.venv, "--no-project", "--python"]
-        if self.environment.venv.exists():
-            shutil.rmtree(self.environment.venv)
+        venv: list[str | Path] = ["venv", self.environment.venv, "--no-project"]
+        venv += ["--relocatable", "--python"]  # Its commands then start after a move too.
+        disk.remove_whole(self.environment.venv)
         if not self.environment.bundle.facts["offline"]:
             # A Python of its own outlives Blender's, but Blender's will do.
             with suppress(UvFailed):
@@ -201,22 +232,18 @@ class Installer:
         return source
 
     def _uv(self, arguments: list[str | Path]) -> None:
-        command: list[str | Path] = [sys.executable, "-I", "-S", TETHER, self._uv_path, *arguments]
-        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = spawn(command, self._uv_variables(), cwd=self.environment.root, **streams)
-        assert process.stdin
+        options = {"cwd": self.environment.root, "stderr": subprocess.STDOUT}
         meter = DownloadMeter()
         said = []
-        with process, self.log.open("ab", buffering=0) as log:
-            try:
-                for line in Output(process).lines(self.cancelled):
-                    log.write(line)
-                    said.append(line.decode(errors="replace").strip())
-                    if arguments[0] == "pip" and meter.read(said[-1]):
-                        self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
-            except BaseException:
-                process.stdin.close()
-                raise
+        with (
+            self.log.open("ab", buffering=0) as log,
+            tethered([self._uv_path, *arguments], self._uv_variables(), **options) as process,
+        ):
+            for line in Output(process).lines(self.cancelled):
+                log.write(line)
+                said.append(line.decode(errors="replace").strip())
+                if arguments[0] == "pip" and meter.read(said[-1]):
+                    self.progress(str(meter), 0.05 + 0.85 * meter.fraction)
         if process.returncode:
             raise self._uv_failure(said)
 
@@ -258,9 +285,7 @@ class Installer:
     def _delete(self) -> None:
         self.progress("Removing the engine", 0)
         try:
-            self.environment.marker.unlink(missing_ok=True)
-            if self.environment.root.exists():
-                shutil.rmtree(self.environment.root)
+            disk.remove_whole(self.environment.root)
         except OSError as error:
             problem = f"The engine could not be removed ({error})."
             raise Failure(problem, "Close other Blenders, and try again.") from error
@@ -279,7 +304,7 @@ class Installer:
                 raise Cancelled
 
         try:
-            with disk.locked(folder / "setup.lock", while_taken):
+            with disk.locked(folder / SETUP_LOCK, while_taken):
                 yield
         except OSError as error:
             raise disk.failure(f"Set-up could not write to {folder}", error) from error

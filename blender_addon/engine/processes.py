@@ -3,14 +3,17 @@
 import os
 import queue
 import subprocess
+import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from ..core.client import POLL_SECONDS
+from ..core.client import POLL_SECONDS, spawn
 from ..core.errors import Cancelled
 
+TETHER = Path(__file__).with_name("tether.py")
 DROPPED = (
     "PYTHON",
     "BLENDER_",
@@ -41,6 +44,23 @@ def scrubbed(variables: Mapping[str, str], blender: Path | None) -> dict[str, st
         if entries and not name.startswith(DROPPED):
             clean[name] = os.pathsep.join(entries)
     return clean
+
+
+@contextmanager
+def tethered(
+    command: Sequence[str | Path], variables: Mapping[str, str], **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that is killed if the block raises, or if Blender is killed."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with spawn(
+        [sys.executable, "-I", "-S", TETHER, *command], variables, **pipes, **options
+    ) as child:
+        assert child.stdin
+        try:
+            yield child
+        except BaseException:
+            child.stdin.close()
+            raise
 
 
 class Output:

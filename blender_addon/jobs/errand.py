@@ -65,7 +65,8 @@ def with_preferences(settings: Mapping[str, Any]) -> dict[str, Any]:
     chosen = preferences()
     given = {name: value for name, value in settings.items() if value is not None}
     model = given.pop("model", None) or chosen_model()
-    return {"model": model, "device": chosen.device, "precision": chosen.precision, **given}
+    device = session.current().environment.device(chosen.device)
+    return {"model": model, "device": device, "precision": chosen.precision, **given}
 
 
 @contextmanager

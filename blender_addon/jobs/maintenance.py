@@ -1,18 +1,23 @@
 """The jobs that set up, repair and remove the engine, and that fetch the published model."""
 
+import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import bpy
 
 from ..core import home
-from ..core.client import WorkerClient
-from ..core.errors import Failure
+from ..core.client import WorkerClient, engine_command
+from ..core.errors import BadInput, Cancelled, Failure
 from ..core.messages import Listener
+from ..core.text import say
 from ..engine.environment import State
-from ..engine.hardware import device_name
 from ..engine.installer import ONLINE_REMEDY, Installer, UvFailed
+from ..engine.moving import destination, move_data
+from ..engine.processes import Output, tethered
 from ..preferences import preferences
 from . import session
 from .lanes import Job
@@ -96,16 +101,72 @@ def download_job() -> Job:
         current.worker.stop()
 
     def work(job: Job) -> None:
-        listener = Listener(job.progress, on_offer=print)
+        listener = Listener(job.progress, on_offer=say)
         worker = WorkerClient(current.variables, current.worker.log)
         try:
             worker.run(python(job), {"command": "download"}, listener, job.cancelled)
         finally:
             worker.stop()
-        device = installer(job).self_test("published", current.environment.python)
-        job.outcome = f"The published model is ready, and uses the {device_name(device)}."
+        job.outcome = (
+            f"The published model is ready, and uses the {installer(job).test_download()}."
+        )
 
     return Job(DOWNLOAD_TITLE, work)
+
+
+def move_job(chosen: Path) -> Job:
+    if os.environ.get("STABLEMATERIALS_HOME"):
+        raise BadInput("STABLEMATERIALS_HOME sets the data folder.", "Change or unset that.")
+    current = session.current()
+    target = destination(chosen)
+    installer = installer_for(online=False)
+    stop_worker = _worker_stopper()
+
+    def work(job: Job) -> None:
+        def progress(stage: str, fraction: float) -> None:
+            if job.cancelled.is_set():
+                raise Cancelled
+            job.progress(stage, fraction)
+
+        stop_worker()
+        # The old folder may be on a drive that has gone.
+        with installer(job).alone() if home.data_folder().exists() else nullcontext():
+            move_data(target, progress)
+        job.hand_over(current.follow_move)
+        job.outcome = f"The data folder is now {target}"
+        if current.environment.state() is State.STALE:
+            try:
+                installer(job).update()
+            except UvFailed:
+                job.outcome += ". Press Update to finish its engine."
+
+    return Job("Moving the data folder", work)
+
+
+def report_job(settings: Mapping[str, Any], deliver: Callable[[str], None]) -> Job:
+    """`doctor`'s report. Its other output may hold paths, and goes to the log."""
+    current = session.current()
+    python = engine_python()
+    stop_worker = _worker_stopper(cancel=False)
+    options = [f"--{name}={value}" for name, value in settings.items() if value]
+
+    def work(job: Job) -> None:
+        stop_worker()  # A small card cannot hold the model twice.
+        command = engine_command(python(job), "doctor", *options)
+        job.progress("Making test materials", 0.1)
+        current.worker.log.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            current.worker.log.open("ab") as log,
+            tethered(command, current.variables, stderr=log) as process,
+        ):
+            report = b"".join(Output(process).lines(job.cancelled)).decode(errors="replace")
+        lines = report.splitlines()
+        if process.returncode:
+            lines.append(f"Exit code {process.returncode}. worker.log has the details.")
+        job.hand_over(lambda: deliver("\n".join(lines)))
+        job.outcome = "The report is on the clipboard."
+
+    return Job("Checking this machine", work)
 
 
 def engine_python() -> Callable[[Job], Path]:

@@ -36,7 +36,7 @@ def _blenders_folder() -> Path | None:
 class Session:
     def __init__(self) -> None:
         self.variables = scrubbed(os.environ, _blenders_folder())
-        self.environment = Environment(home.data_folder() / "engine", Bundle(BUNDLE))
+        self.bundle = Bundle(BUNDLE)
         self.worker = WorkerClient(self.variables, home.data_folder() / "worker.log")
         # Two lanes, so that the starter keeps working during a long download.
         self.making = Lane()
@@ -45,6 +45,17 @@ class Session:
         self.history = History()
         self.message = ""
         self.failed = False
+
+    @property
+    def environment(self) -> Environment:
+        """Found anew each time, since any Blender may move the data folder."""
+        return Environment(home.data_folder() / "engine", self.bundle)
+
+    def follow_move(self) -> None:
+        self.worker.log = home.data_folder() / "worker.log"
+        self.candidates = []
+        self.history = History()
+        self.history.load(home.materials_folder())
 
     @property
     def jobs(self) -> list[Job]:

@@ -3,9 +3,12 @@
 from typing import Any
 
 import bpy
-from bpy.props import BoolProperty
+from bpy.props import BoolProperty, StringProperty
 
+from ..core import home
+from ..core.errors import BadInput
 from ..jobs import maintenance, session
+from ..jobs.errand import with_preferences
 from .base import Action, start
 
 
@@ -69,4 +72,42 @@ class Download(Maintenance, bpy.types.Operator):
         start(maintenance.download_job(), session.current().setup)
 
 
-CLASSES = (SetUp, Repair, Remove, Download)
+class WhileIdle(Action):
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return not session.current().jobs
+
+
+class MoveData(WhileIdle, bpy.types.Operator):
+    """Move the engine, the models and your materials to another folder or drive"""
+
+    bl_idname = "stablematerials.move_data"
+    bl_label = "Move Data Folder"
+    __annotations__ = {"directory": StringProperty(subtype="DIR_PATH", options={"SKIP_SAVE"})}
+
+    def invoke(self, context: Any, event: Any) -> set[str]:
+        context.window_manager.fileselect_add(self)
+        return {"RUNNING_MODAL"}
+
+    def act(self, context: Any) -> None:
+        if not self.directory:
+            raise BadInput("No folder is chosen.", "Choose where the data folder should go.")
+        chosen = home.absolute(bpy.path.abspath(self.directory))
+        start(maintenance.move_job(chosen), session.current().setup)
+
+
+class CopyReport(WhileIdle, bpy.types.Operator):
+    """Check this machine and its model, and copy the result for a bug report. It holds no paths"""
+
+    bl_idname = "stablematerials.copy_report"
+    bl_label = "Copy Report"
+
+    def act(self, context: Any) -> None:
+        start(maintenance.report_job(with_preferences({}), to_clipboard), session.current().setup)
+
+
+def to_clipboard(text: str) -> None:
+    bpy.context.window_manager.clipboard = text
+
+
+CLASSES = (SetUp, Repair, Remove, Download, MoveData, CopyReport)

@@ -76,9 +76,9 @@ def _draw_engine(layout: Any, context: Any) -> None:
     if environment.is_external:
         box.label(text="The engine is the one that STABLEMATERIALS_PYTHON names.", icon="INFO")
     elif state is State.READY:
-        device = device_name(environment.record()["device"])
+        device = device_name(environment.record())
         text = f"Ready, on the {device}. Press N in the 3D Viewport and open StableMaterials."
-        box.label(text=text, icon="CHECKMARK")
+        widgets.paragraph(box, context, text, "CHECKMARK")
     elif not current.jobs:
         widgets.set_up(box, context, state)
     widgets.status(box, context)
@@ -92,6 +92,11 @@ def _draw_engine(layout: Any, context: Any) -> None:
         row.operator("stablematerials.remove", icon="TRASH")
     if is_usable and home.default_model() == "published":
         row.operator("stablematerials.download", text="Check Model", icon="IMPORT")
+    if is_usable:
+        row.operator("stablematerials.copy_report", icon="COPYDOWN")
+    row = layout.row()
+    row.label(text=str(home.data_folder()), translate=False)
+    row.operator("stablematerials.move_data", text="Move...", icon="DISK_DRIVE")
     if home.data_folder().exists():
         button = row.operator("wm.path_open", text="Data Folder", icon="FILE_FOLDER")
         button.filepath = str(home.data_folder())

@@ -9,6 +9,7 @@ import bpy
 
 from ..core import home
 from ..engine.environment import State
+from ..engine.windows import VISUAL_CPP
 from ..jobs import maintenance, session
 from ..jobs.history import Entry
 from ..scene.materials import FOLDER_NAME
@@ -103,6 +104,8 @@ def status(layout: Any, context: Any) -> None:
         box = layout.box()
         box.alert = current.failed
         paragraph(box, context, current.message, "ERROR" if current.failed else "INFO")
+        if VISUAL_CPP in current.message:
+            box.operator("wm.url_open", text="Download It", icon="URL").url = VISUAL_CPP
 
 
 def candidates(layout: Any, context: Any, folders: list[Path]) -> None:

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -184,3 +187,9 @@ def test_doctors_checks_notice_directx_normals_and_a_seam():
     assert not doctor.check_seams(channels[..., :104, :104]).passed
     channels[:, 4] *= -1
     assert not doctor.check_normals(channels).passed
+
+
+def test_errors_are_utf_8_whatever_the_code_page():
+    command = [sys.executable, "-m", "stablematerials", "generate", "sand", "--tile", "ない"]
+    variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "ない" in subprocess.run(command, env=variables, capture_output=True).stderr.decode()

@@ -326,7 +326,7 @@ def test_a_disk_that_is_too_small_from_the_start(cli, tiny, monkeypatch):
 
 def test_a_read_only_data_folder(cli, tiny, home):
     with read_only(home):
-        assert "Make the folder writable, or set STABLEMATERIALS_HOME" in cli("download").stderr
+        assert "Make the folder writable, or move the data folder" in cli("download").stderr
 
 
 def test_a_listing_cannot_choose_where_files_go(cli, tiny, folder, tmp_path):

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import threading
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -106,3 +107,24 @@ def test_only_a_card_that_can_do_the_work_counts(tmp_path, monkeypatch, adapter,
     monkeypatch.setattr(module("cards"), "SYSFS", tmp_path)
     found = module("cards").find_cards({"PATH": ""})
     assert module("hardware").torch_sources("linux", found)[0] == source
+
+
+@pytest.mark.parametrize(
+    ("minor", "missing", "is_refused"),
+    [(44, None, False), (36, None, True), (44, "vcruntime140_threads.dll", True)],
+)
+def test_the_visual_cpp_runtime(api, tmp_path, monkeypatch, minor, missing, is_refused):
+    windows = module("windows")
+    (tmp_path / "System32").mkdir()
+    version = bytes.fromhex("bd04effe 00000100") + bytes([minor, 0, 14, 0])
+    for name in set(windows.RUNTIME) - {missing}:
+        (tmp_path / "System32" / name).write_bytes(b"MZ" + version + bytes(40))
+    monkeypatch.setenv("SYSTEMROOT", str(tmp_path))
+    with pytest.raises(api.Failure, match="vc_redist") if is_refused else nullcontext():
+        windows.check_runtime()
+
+
+def test_a_data_folder_that_is_too_long_for_windows(api):
+    module("windows").check_data_folder(Path("é" * 120))
+    with pytest.raises(api.Failure, match="at most 120 characters"):
+        module("windows").check_data_folder(Path("é" * 121))

@@ -5,12 +5,14 @@ stand-ins.
 import importlib
 import json
 import os
+import platform
 import shutil
+import subprocess
 import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -18,21 +20,28 @@ from pathlib import Path
 
 import bpy
 import pytest
-from blender_helpers import PACKAGE, other_blender, wait_for
+from blender_helpers import PACKAGE, make_folder, other_blender, wait_for
 from disk_faults import flushed_before_renaming, full_disk, read_only
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux", reason="elsewhere the NVIDIA build is not on the package index"
-)
-
+IS_WINDOWS = sys.platform == "win32"
+UV = "uv.exe" if IS_WINDOWS else "uv"
+BUILD = "cpu" if IS_WINDOWS else "nvidia"  # The one that comes from the package index.
+CORE = Path(__file__).parents[2] / "backend/core"
+LOCKING = ("__init__.py", "engine_lock.py", "disk.py", "errors.py", "text.py")
 WORKER = """
-import json, sys, torch
+import json, os, sys, torch
+from stablematerials.core.engine_lock import use_engine
+use_engine()
 print(json.dumps({"event": "ready", "protocol": 1, "version": "1.0"}), flush=True)
 for line in sys.stdin:
-    id = json.loads(line)["id"]
-    print(json.dumps({"event": "device", "id": id, "device": torch.DEVICE}))
+    job = json.loads(line)
+    id, is_on_card = job["id"], job.get("device") != "cpu"
+    # fault
+    device = torch.DEVICE if is_on_card else "cpu"
+    print(json.dumps({"event": "device", "id": id, "device": device}))
     print(json.dumps({"event": "done", "id": id}), flush=True)
 """
+ERROR = '{"event": "error", "id": id, "problem": "UR error.", "remedy": "", "bad_input": False}'
 
 
 def module(name):
@@ -40,6 +49,10 @@ def module(name):
 
 
 def is_running(program):
+    if IS_WINDOWS:
+        with suppress(PermissionError), program.open("r+b"):
+            return False
+        return True
     return str(program) in map(program_of, Path("/proc").glob("[0-9]*"))
 
 
@@ -54,6 +67,7 @@ def wheel(folder, name, version, files, requires=""):
     info = f"{name}-{version}.dist-info"
     files = files | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = platform:node\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
@@ -68,13 +82,14 @@ def wheel(folder, name, version, files, requires=""):
 class Machine:
     def __init__(self, root, uv):
         self.root, self.requests, self.stages = root, [], []
+        self.data = root / "データ folder"
         self.on_request = lambda path: None
         for version in ("2.0", "3.0.1"):
             files = {"torch.py": f"DEVICE = 'device {version}'", "torch.bin": os.urandom(2_000_000)}
             wheel(root / "index/torch", "torch", version, files)
         self.bundle = root / "add-on 拡張/bundle"
         self.bundle.mkdir(parents=True)
-        shutil.copyfile(uv, self.bundle / "uv")
+        shutil.copyfile(uv, self.bundle / UV)
         self.ship("first")
         machine = self
 
@@ -90,25 +105,27 @@ class Machine:
 
     def ship(self, digest, torch="2.0", worker=WORKER, offline=None):
         files = {"stablematerials/__main__.py": worker, "stablematerials/digest": digest}
+        files |= {f"stablematerials/core/{name}": (CORE / name).read_bytes() for name in LOCKING}
         backend = wheel(self.bundle, "stablematerials", "1.0", files, "Requires-Dist: torch\n")
         (self.bundle / "pins.txt").write_text("unused==1.0\n")
         (self.bundle / "torch.txt").write_text(f"torch=={torch}\n")
-        facts = {"digest": digest, "wheel": backend.name, "uv": "uv", "offline": offline}
+        facts = {"digest": digest, "wheel": backend.name, "uv": UV, "offline": offline}
         (self.bundle / "bundle.json").write_text(json.dumps(facts))
 
     def installer(self, online=True):
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.root), "UV_NO_CONFIG": "1"}
+        needed = ("SYSTEMROOT", "TEMP") if IS_WINDOWS else ()
+        variables |= {name: os.environ[name] for name in needed}
         variables["PIP_INDEX_URL"] = f"http://127.0.0.1:{self.server.server_port}"
         variables["UV_PYTHON_INSTALL_MIRROR"] = (self.root / "no pythons").as_uri()
-        environment = module("environment").Environment(
-            self.root / "データ folder/engine", module("environment").Bundle(self.bundle)
-        )
+        bundle = module("environment").Bundle(self.bundle)
+        environment = module("environment").Environment(self.data / "engine", bundle)
 
         def progress(stage, fraction):
             self.stages.append(stage)
 
         return module("installer").Installer(
-            environment, variables, progress, threading.Event(), online, "nvidia"
+            environment, variables, progress, threading.Event(), online, BUILD
         )
 
     def stall(self):
@@ -125,16 +142,29 @@ class Machine:
         return self.installer().environment.state().name
 
     def installed(self, name):
-        return next(self.root.glob(f"*/engine/environment/lib/*/site-packages/{name}"))
+        return next(self.data.glob(f"engine/environment/*/**/site-packages/{name}"))
 
 
 @pytest.fixture
 def machine(addon, tmp_path, monkeypatch):
     monkeypatch.delenv("STABLEMATERIALS_PYTHON")
-    machine = Machine(tmp_path, Path(addon.__file__).with_name("bundle") / "uv")
+    machine = Machine(tmp_path, Path(addon.__file__).with_name("bundle") / UV)
     yield machine
     machine.server.shutdown()
     machine.server.server_close()
+
+
+@pytest.fixture
+def in_use(machine, addon, monkeypatch):
+    """The add-on's session, with that machine's data folder as the usual one."""
+    session = addon.jobs.session.current()
+    monkeypatch.delenv("STABLEMATERIALS_HOME")
+    monkeypatch.setattr(addon.core.home, "usual_data_folder", partial(Path, machine.data))
+    monkeypatch.setattr(session, "bundle", machine.installer().environment.bundle)
+    monkeypatch.setattr(session, "variables", machine.installer().variables)
+    monkeypatch.setattr(session, "history", session.history)
+    monkeypatch.setattr(session.worker, "log", session.worker.log)
+    return session
 
 
 def test_from_nothing_to_ready_and_back(machine):
@@ -151,10 +181,12 @@ def test_from_nothing_to_ready_and_back(machine):
     assert machine.state == "MISSING" and kept.exists()
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="its CPU build is the general one")
 def test_without_a_card_the_general_build_stands_in_for_an_unreachable_index(machine):
     installer = replace(machine.installer(), build="cpu")
-    # Our own index is plain HTTP.
-    installer.variables |= {"HTTPS_PROXY": "http://127.0.0.1:9", "UV_HTTP_RETRIES": "0"}
+    # Our own index is plain HTTP, and as a proxy it refuses everything.
+    proxy = installer.variables["PIP_INDEX_URL"]
+    installer.variables |= {"HTTPS_PROXY": proxy, "UV_HTTP_RETRIES": "0"}
     assert "its general build" in installer.install() and machine.state == "READY"
 
 
@@ -211,9 +243,12 @@ def test_new_pins_wait_for_online_access(machine, api):
 
 def test_it_is_rebuilt_when_its_python_has_gone(machine):
     machine.installer().install()
-    python = machine.installer().environment.own_python
-    python.unlink()
-    python.symlink_to(machine.root / "an uninstalled Blender")
+    environment = machine.installer().environment
+    if IS_WINDOWS:
+        (environment.venv / "pyvenv.cfg").write_text("home = C:/an uninstalled Blender")
+    else:
+        environment.own_python.unlink()
+        environment.own_python.symlink_to(machine.root / "an uninstalled Blender")
     assert machine.state == "STALE"
     machine.installer(online=False).install()
     assert machine.state == "READY"
@@ -235,6 +270,119 @@ def test_a_failed_self_test_is_not_complete(machine, api):
     assert machine.state == "UNFINISHED"
 
 
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (f"print(json.dumps({ERROR}), flush=True)", "UR error"),
+        ("os._exit(3)", "exit code 3"),
+        ("sys.stdin.read()", "said nothing"),
+    ],
+    ids=["error", "crash", "hang"],
+)
+def test_a_card_that_fails_its_test_gives_way_to_the_cpu(
+    machine, in_use, addon, monkeypatch, fault, said
+):
+    if said == "said nothing":
+        monkeypatch.setattr(module("installer"), "SELF_TEST_SECONDS", 5)
+    machine.ship("first", worker=WORKER.replace("# fault", f"if is_on_card: {fault}"))
+    outcome = machine.installer().install()
+    assert "uses the CPU, since the graphics card failed" in outcome and said in outcome
+    settings = addon.jobs.errand.with_preferences
+    assert [settings(given)["device"] for given in ({}, {"device": "xpu"})] == ["cpu", "xpu"]
+    machine.ship("after a new driver")
+    assert "graphics card (device 2.0)" in machine.installer().install()
+    assert settings({})["device"] == "auto"
+
+
+def test_an_engine_in_use_is_left_whole(machine, addon, api, monkeypatch):
+    installer = machine.installer()
+    installer.install()
+    workers = [addon.core.client.WorkerClient(installer.variables, installer.log) for _ in "ab"]
+
+    def work(worker):
+        listener = addon.core.messages.Listener()
+        worker.run(installer.environment.own_python, {}, listener, threading.Event())
+
+    list(map(work, workers))
+    with monkeypatch.context() as patch:
+        patch.setattr(addon.core.engine_lock, "GRACE_SECONDS", 0)
+        for worker in workers:
+            for change in (installer.remove, installer.install, partial(installer.install, True)):
+                with pytest.raises(api.Failure, match="is using the engine"):
+                    change()
+            assert machine.state == "READY"
+            work(worker)
+            worker.stop().wait()
+    with installer.alone(), pytest.raises(api.Failure, match="exit code 1"):
+        work(workers[0])
+    assert "is changing the engine" in installer.log.read_text("utf-8")
+    installer.remove()
+    assert machine.state == "MISSING" and not list(machine.data.glob("*engine*/*"))
+
+
+def test_files_past_the_260_characters_of_windows_are_removed(machine, addon):
+    root = machine.installer().environment.root
+    deep = addon.core.disk.of_any_length(root) / ("folder" * 20) / ("folder" * 20)
+    deep.mkdir(parents=True)
+    (deep / "header.h").touch()
+    machine.installer().remove()
+    assert not any(path.is_dir() for path in machine.data.iterdir())
+
+
+def test_its_commands_start_after_the_folder_was_moved_by_hand(machine):
+    machine.installer().install()
+    machine.data = machine.data.rename(machine.root / "elsewhere")
+    command = machine.installer().environment.own_python.with_stem("stablematerials")
+    said = subprocess.run([command], capture_output=True, text=True).stderr
+    assert (machine.state, said.strip()) == ("READY", platform.node())
+
+
+def test_moving_the_data_folder(machine, in_use, addon):
+    machine.installer().install()
+    old, home = machine.data, addon.core.home
+    make_folder(old / "materials/clay")
+    before = (old / "materials/clay/known_height.png").read_bytes()
+    (drive := machine.root / "drive D").mkdir()
+    (drive / "holiday.jpg").touch()
+    machine.requests.clear()
+    bpy.ops.stablematerials.move_data(directory=str(drive))
+    machine.data = drive / "StableMaterials"
+    assert (home.data_folder(), machine.state, machine.requests) == (machine.data, "READY", [])
+    assert (machine.data / "materials/clay/known_height.png").read_bytes() == before
+    assert not any(path.is_dir() for path in old.iterdir())
+    wait_for(
+        lambda: [entry.folder.parents[1] for entry in in_use.history.entries] == [machine.data]
+    )
+
+    bpy.ops.stablematerials.move_data(directory=str(old))
+    machine.data = old
+    assert (home.data_folder(), machine.state) == (old, "READY")
+    assert (old / "materials/clay/known_height.png").read_bytes() == before
+
+
+@pytest.mark.parametrize("fault", ["cancel", "full", "small", "inside", "taken"])
+def test_a_move_that_fails_changes_nothing(machine, in_use, addon, api, monkeypatch, fault):
+    make_folder(machine.data / "materials/clay")
+    (machine.data / "materials/weights").write_bytes(bytes(2**21))
+    before = sorted(machine.data.glob("materials/**/*"))
+    target = (machine.data if fault == "inside" else machine.root) / "new"
+    if fault == "taken":
+        make_folder(target / "StableMaterials")
+    if fault == "small":
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(0, 0, 9))
+    theirs = sorted(target.rglob("*"))
+    with (
+        full_disk(2**20) if fault == "full" else nullcontext(),
+        pytest.raises(addon.core.errors.Cancelled if fault == "cancel" else api.Failure),
+    ):
+        job = addon.jobs.maintenance.move_job(target)
+        job.watch = lambda stage, done: fault == "cancel" and done and job.cancelled.set()
+        job.run_here()
+    assert addon.core.home.data_folder() == machine.data
+    assert sorted(machine.data.glob("materials/**/*")) == before
+    assert sorted(target.rglob("*")) == theirs
+
+
 def test_an_offline_bundle(machine, api):
     shutil.copytree(machine.root / "index/torch", machine.bundle / "wheels")
     machine.ship("first", offline={"python": "3.9", "torch": "pypi"})
@@ -249,7 +397,7 @@ def test_nothing_starts_without_online_access_or_disk_space(machine, api, monkey
     with pytest.raises(api.Failure, match="online access is off"):
         machine.installer(online=False).install()
     monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(0, 0, 10**9))
-    with pytest.raises(api.Failure, match=r"needs about 8 GB.*has 1\.0 GB free"):
+    with pytest.raises(api.Failure, match=r"needs about [28] GB.*has 1\.0 GB free"):
         machine.installer().install()
     assert (machine.state, machine.requests) == ("MISSING", [])
 
@@ -301,16 +449,17 @@ def test_a_package_that_a_kill_left_incomplete_is_installed_again(machine):
 def test_a_second_blender_is_refused_until_the_first_is_killed(machine, api):
     script = """
         addon = enable()
-        session, environment = addon.jobs.session.current(), addon.engine.environment
-        bundle = environment.Bundle(Path(sys.argv[2]))
-        session.environment = environment.Environment(Path(sys.argv[1]), bundle)
+        session = addon.jobs.session.current()
+        session.bundle = addon.engine.environment.Bundle(Path(sys.argv[2]))
         session.variables = json.loads(sys.argv[3])
         bpy.context.preferences.system.use_online_access = True
-        addon.api.setup(torch="nvidia")
+        addon.api.setup(torch=sys.argv[1])
     """
     installer, (begun, released) = machine.installer(), machine.stall()
-    arguments = installer.environment.root, machine.bundle, json.dumps(installer.variables)
-    with other_blender(script, *arguments, seconds=None) as first:
+    arguments = BUILD, machine.bundle, json.dumps(installer.variables)
+    with other_blender(
+        script, *arguments, seconds=None, STABLEMATERIALS_HOME=machine.data
+    ) as first:
         assert begun.wait(120)
         for action in (installer.install, installer.remove):
             with pytest.raises(api.Failure, match="Another Blender"):
