@@ -1,9 +1,18 @@
 # Makes the tests' environments with uv. To be sourced in the checkout's root.
+case $OSTYPE in
+    msys* | cygwin*) system_python=python programs=Scripts ;;  # Git Bash, on Windows.
+    *) system_python=python3 programs=bin ;;
+esac
 export UV_SYSTEM_CERTS=1
 [ -z "${PIP_INDEX_URL:-}" ] || export UV_INDEX_URL=${UV_INDEX_URL:-$PIP_INDEX_URL}
-[ -d .venv-uv ] || python3 -m venv .venv-uv
-.venv-uv/bin/python -m pip install --quiet --requirement wheels/uv.txt
-uv=.venv-uv/bin/uv
+[ -d .venv-uv ] || $system_python -m venv .venv-uv
+.venv-uv/$programs/python -m pip install --quiet --requirement wheels/uv.txt
+uv=.venv-uv/$programs/uv
+
+# python_of FOLDER ARGUMENTS
+python_of() {
+    "$1/$programs/python" "${@:2}"
+}
 
 # make_environment FOLDER PYTHON ARGUMENTS-OF-PIP-INSTALL. uv finds that Python, or downloads it.
 make_environment() {
