@@ -59,7 +59,7 @@ def save_picture(picture: Image.Image, file: Path) -> None:
     # In memory first: writing JPEG to a file, Pillow overlooks a disk that fills in the last block.
     encoded = BytesIO()
     picture.save(encoded, **SAVE_OPTIONS[file.suffix])
-    file.write_bytes(encoded.getbuffer())
+    file.write_bytes(encoded.getvalue())
 
 
 @contextmanager
