@@ -42,7 +42,7 @@ def make(model, size=None, **options):
     return maps_of(made.folder)
 
 
-@pytest.mark.parametrize("size", [200, 512])
+@pytest.mark.parametrize("size", [200, pytest.param(512, marks=pytest.mark.large)])
 def test_reduced_it_is_the_base_and_yet_it_is_no_mere_enlargement(model, size, request):
     base, large = make(model), make(model, size)
     assert large.shape[2:] == (size, size) and drift(large, base) < 0.02
@@ -65,6 +65,7 @@ def test_it_tiles_on_the_axes_asked_for(model, tile):
 
 
 # Random weights make noise, in which no seam shows.
+@pytest.mark.large
 @pytest.mark.parametrize("model", ["starter"], indirect=True)
 def test_margins_that_do_not_wrap_would_leave_a_seam(model, monkeypatch):
     def ratio():  # Enlarged four times: at two, new grain hides the step.
@@ -146,19 +147,19 @@ def test_patches_blend_to_exactly_the_whole():
 @pytest.mark.parametrize(
     ("refiner", "sampler", "part", "timesteps", "stages"),
     [
-        (False, "lcm", "unet_lcm", [299, 159], ["256", "512"]),
-        (True, "lcm", "refiner_lcm", [499, 259], ["512"]),
-        (True, "ddim", "unet", [1], ["256", "512"]),
+        (False, "lcm", "unet_lcm", [299, 159], ["128", "256"]),
+        (True, "lcm", "refiner_lcm", [499, 259], ["256"]),
+        (True, "ddim", "unet", [1], ["128", "256"]),
     ],
 )
 def test_a_refiner_is_used_where_the_model_has_one(
     copy, refiner, sampler, part, timesteps, stages, monkeypatch
 ):
-    copy.configure("vae/config.json", sample_size=256)
+    copy.configure("vae/config.json", sample_size=128)
     if refiner:
         shutil.copytree(copy.folder / "unet_lcm", copy.folder / "refiner_lcm")
     pipeline, seen, said = Pipeline.load(copy.folder), {}, {}
-    (base,) = pipeline.generate("sand", sample_size=128)
+    (base,) = pipeline.generate("sand", sample_size=64)
     runner = pipeline.runner
 
     def spy(part, method, latent, timestep, *_):
@@ -168,12 +169,13 @@ def test_a_refiner_is_used_where_the_model_has_one(
     for unet in (*runner.unets.values(), *runner.refiners.values()):
         monkeypatch.setattr(unet, "run", partial(spy, unet.part))
     pipeline.refine(
-        base.folder, size=512, sampler=sampler, steps=4, guidance=1, progress=said.__setitem__
+        base.folder, size=256, sampler=sampler, steps=4, guidance=1, progress=said.__setitem__
     )
     assert seen == dict.fromkeys(timesteps, part)
     assert [name.split()[2] for name in said if name.startswith("Refining")] == stages
 
 
+@pytest.mark.parametrize("model", ["starter"], indirect=True)
 def test_progress_rises_to_the_end_and_cancelling_leaves_nothing(model, home):
     seen = []
     options = {"size": 256, "detail": "diffusion"}
