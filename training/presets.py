@@ -112,7 +112,7 @@ def paper() -> Recipe:
 
 
 def starter() -> Recipe:
-    """About a quarter of an hour on an H100."""
+    """For a GPU. Its networks fit into 34 MB."""
     brief: dict[str, Any] = {"optimiser": "muon", "warmup": 60, "cooldown": 0.6, "ema": 0.99}
     brief |= {"save_seconds": 120.0, "graphed": True, "compiled": True}
     vae = autoencoder([32, 48, 80, 128], layers=1, groups=4, size=512)

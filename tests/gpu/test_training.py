@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from stablematerials.networks.unet import UNet, UNetConfig
@@ -59,3 +60,14 @@ def test_steps_move_the_weights_as_on_the_cpu(copy, tmp_path, is_real):
         ours, theirs = (change(model, copy.folder, part) for model in (trained, expected))
         assert torch.cosine_similarity(ours, theirs, 0) > (0.8 if is_real else 0.99)
         assert 0.9 < ours.norm() / theirs.norm() < 1.1
+
+
+@pytest.mark.large
+def test_the_starters_stages_never_wait_for_the_host_so_they_can_be_graphed(tmp_path):
+    variables = os.environ | {
+        "PYTHONPATH": str(HERE.parent / "support"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    command = [sys.executable, HERE / "record_stages.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, env=variables)
+    assert result.stdout.split() == ["autoencoder", "denoising", "appearance"], result.stderr

@@ -4,9 +4,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from material_helpers import CHANNELS, save, waves
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from stablematerials.imaging.pixels import to_image
 from stablematerials.runtime.layout import weights_file
+from stablematerials.training import texture
 from stablematerials.training.data.augment import seed
 
 COLOURS = {
@@ -109,3 +110,15 @@ def learn(loop):
     weights = loop.stage.named_parameters()
     changed = [name for name, new in weights if not torch.equal(new, old[name])]
     return before, measured(loop.stage), changed
+
+
+def write_narrow_vgg(folder):
+    """Random filters in VGG-16's layout, whose own weights are half a gigabyte."""
+    generator = torch.Generator().manual_seed(0)
+    tensors = {}
+    for number in texture.LAYERS.values():
+        weight = torch.randn(12, 12 if number else 3, 3, 3, generator=generator)
+        tensors[f"features.{number}.weight"] = weight * (2 / weight[0].numel()) ** 0.5
+        tensors[f"features.{number}.bias"] = torch.zeros(12)
+    save_file(tensors, folder / "vgg.safetensors")
+    return folder / "vgg.safetensors"

@@ -63,11 +63,13 @@ class Loop:
         self.stage.progress.fill_(self.progress)
         losses = self._replay() if self.recordings else self._accumulate_gradients()
         norm = self._clip()
+        if not self.recordings:
+            self._check(norm)
         rate = learning_rate(self.settings, spent.steps, spent.seconds)
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         self.optimiser.zero_grad()
-        self._check(norm)  # Only now, since it waits for the card.
+        self._check(norm)  # A replay is checked only now, so that the host need not wait for it.
 
         times = [time.monotonic() - started, time.process_time() - cpu_started]
         own = torch.cat([torch.tensor(times).to(norm.device), torch.stack(list(losses.values()))])

@@ -4,15 +4,13 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from accelerate.state import AcceleratorState
 from material_helpers import save
-from safetensors.torch import save_file
 from stablematerials.training import texture
 from stablematerials.training.opening import open_run
 from stablematerials.training.stages import STAGES
 from stablematerials.training.trainer import Trainer, make_accelerator
-from training_helpers import COLOURS, coloured, write_set
+from training_helpers import COLOURS, coloured, write_narrow_vgg, write_set
 
 
 @pytest.fixture(autouse=True)
@@ -83,15 +81,8 @@ def loop_at(rewound):
 
 @pytest.fixture
 def narrow_vgg(tmp_path, monkeypatch):
-    """Random filters in VGG-16's layout, whose own weights are half a gigabyte."""
-    generator = torch.Generator().manual_seed(0)
-    tensors = {}
-    for number in texture.LAYERS.values():
-        weight = torch.randn(12, 12 if number else 3, 3, 3, generator=generator)
-        tensors[f"features.{number}.weight"] = weight * (2 / weight[0].numel()) ** 0.5
-        tensors[f"features.{number}.bias"] = torch.zeros(12)
-    save_file(tensors, tmp_path / "vgg.safetensors")
-    monkeypatch.setattr(texture, "vgg_file", lambda: tmp_path / "vgg.safetensors")
+    file = write_narrow_vgg(tmp_path)
+    monkeypatch.setattr(texture, "vgg_file", lambda: file)
 
 
 @pytest.fixture

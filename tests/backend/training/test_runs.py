@@ -398,11 +398,11 @@ def test_what_each_stage_builds_on_follows_from_what_they_declare():
     def before(later):
         return {earlier for earlier in STAGES if builds_on(later, earlier)}
 
-    encoders = {"multi-encoder", "single-encoder"}
-    unets = {"towers", *encoders, "diffusion", "semi-supervised"}
-    assert before("towers") == before("multi-encoder") == set()
-    assert before("texture-encoder") == encoders
+    encoders = {"autoencoder", "multi-encoder", "single-encoder"}
+    unets = {"towers", *encoders, "denoising", "diffusion", "semi-supervised"}
+    assert before("towers") == before("multi-encoder") == before("autoencoder") == set()
+    assert before("texture-encoder") == before("denoising") == encoders
     assert before("diffusion") == {"towers", *encoders}
     assert before("consistency") == before("refiner") == unets
     assert before("refiner-consistency") == {*unets, "refiner"}
-    assert before("appearance") == {*unets, "consistency"}
+    assert before("appearance") == {*unets, "consistency"} - {"towers"}
