@@ -1,5 +1,6 @@
 """Trying speed-ups on the machine itself: what is kept, what is not, and who waits for it."""
 
+import gc
 import json
 import os
 import shutil
@@ -29,8 +30,9 @@ from tuning_helpers import before, fast, named, runner_with
 def model(tmp_path, monkeypatch):
     """The starter, at a size that takes no time."""
     monkeypatch.setattr(probes, "TIMING_SECONDS", 0)
+    monkeypatch.setattr(gc, "collect", lambda: None)  # It would take longer than a trial.
     config = shutil.copytree(STARTER, tmp_path / "model") / "vae/config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": 128}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": 64}))
     return tmp_path / "model"
 
 
@@ -65,12 +67,33 @@ def test_only_what_agrees_and_is_faster_is_kept_and_recorded(model):
     assert not untried(later.unets["lcm"])
 
 
-def test_what_crashes_or_fails_is_tried_once_and_the_rest_goes_on(model):
-    lines = []
-    assert supervisor(model, "raising", "crashing", "good").run(lines.append) == 0
-    assert lines == [f"Trying unet_lcm: {name}" for name in ("raising", "crashing", "good")]
-    found = outcomes(runner_with(model, []).unets["lcm"])
-    assert found == {"raising": "failed", "crashing": "crashed", "good": "kept"}
+def test_what_fails_is_tried_once_and_ends_the_run(model):
+    runner = runner_with(model, named("raising", "needless"))
+    assert not Tuner(runner).run()
+    assert outcomes(runner.unets["lcm"]) == {"raising": "failed"}
+    assert untried(runner.unets["lcm"]) == named("needless")
+
+
+def test_the_rest_goes_on_after_a_crash_and_a_stopped_trial_is_left_for_another_time(model):
+    unet = runner_with(model, []).unets["lcm"]
+    running = supervisor(model, "crashing", "hanging")
+    seen = {}
+
+    def on_line(line):
+        seen[line] = outcomes(unet)
+        if "hanging" in line:
+            running.stop()
+
+    assert running.run(on_line) != 0
+    assert list(seen) == ["Trying unet_lcm: crashing", "Trying unet_lcm: hanging"]
+    assert seen["Trying unet_lcm: hanging"] == {"crashing": "crashed", "hanging": "crashed"}
+    assert outcomes(unet) == {"crashing": "crashed"}
+
+
+@pytest.mark.large
+def test_a_new_process_goes_on_after_a_failure(model):
+    assert supervisor(model, "raising", "good").run(print) == 0
+    assert outcomes(runner_with(model, []).unets["lcm"]) == {"raising": "failed", "good": "kept"}
 
 
 @pytest.mark.large
@@ -80,15 +103,7 @@ def test_a_hang_counts_as_a_crash(model, monkeypatch):
     assert outcomes(runner_with(model, []).unets["lcm"]) == {"hanging": "crashed"}
 
 
-def test_a_trial_that_is_stopped_is_left_for_another_time(model):
-    unet = runner_with(model, []).unets["lcm"]
-    running = supervisor(model, "hanging")
-    seen = []
-    assert running.run(lambda line: seen.append(outcomes(unet)) or running.stop()) != 0
-    assert seen == [{"hanging": "crashed"}]
-    assert outcomes(unet) == {}
-
-
+@pytest.mark.large
 def test_a_trial_gives_way_to_the_user_and_is_left_for_another_time(model):
     assert supervisor(model, "hanging").run(lambda line: (model / "wanted").touch()) == GAVE_WAY
     assert outcomes(runner_with(model, []).unets["lcm"]) == {}

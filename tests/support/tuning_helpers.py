@@ -1,5 +1,6 @@
 """Variants that misbehave. `python tuning_helpers.py MODEL NAME...` is a child that tries them."""
 
+import gc
 import os
 import sys
 import time
@@ -53,6 +54,7 @@ def named(*names):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Collecting would take longer than a trial.
     probes.TIMING_SECONDS = 0
     trials.PATIENCE_CALLS = 0
     trials.PATIENCE_SECONDS = float(os.environ.get("PATIENCE", 600))
