@@ -4,6 +4,7 @@ case $OSTYPE in
     *) system_python=python3 programs=bin ;;
 esac
 export UV_SYSTEM_CERTS=1
+unset PYTHONDONTWRITEBYTECODE  # uv compiles nothing, so every process would compile torch anew.
 [ -z "${PIP_INDEX_URL:-}" ] || export UV_INDEX_URL=${UV_INDEX_URL:-$PIP_INDEX_URL}
 [ -d .venv-uv ] || $system_python -m venv .venv-uv
 .venv-uv/$programs/python -m pip install --quiet --requirement wheels/uv.txt
