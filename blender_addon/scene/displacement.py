@@ -5,7 +5,7 @@ import math
 import bpy
 
 from ..core.errors import BadInput
-from . import controls, geometry_nodes, nodes
+from . import controls, geometry_nodes, instances, nodes
 
 SUBDIVISION = f"{geometry_nodes.PREFIX} Subdivision"
 RENDER_FACES = 500_000  # Over all the objects.
@@ -21,7 +21,7 @@ def displace(material: bpy.types.Material) -> None:
         )
     live = material.stablematerials
     live.displacement = live.displacement or RELIEF_DEPTH * live.tile_size
-    in_scene = set(bpy.context.scene.objects)
+    in_scene = set(instances.surfaces(bpy.context.scene.objects))
     meshes = [
         obj
         for obj in nodes.users(material)

@@ -7,7 +7,7 @@ from typing import Any
 import bpy
 import numpy as np
 
-from . import baking, export_uvs, geometry_nodes, plain_textures, targets, uv_size
+from . import baking, export_uvs, geometry_nodes, instances, plain_textures, uv_size
 
 DATA = ("objects", "meshes", "curves", "materials", "images", "node_groups")
 ASIDE = "StableMaterials Exporting"
@@ -60,7 +60,7 @@ class _Substitution:
     def run(self, objects: Iterable[bpy.types.Object]) -> None:
         ours = [
             obj
-            for obj in dict.fromkeys(targets.surfaces(objects))
+            for obj in dict.fromkeys(instances.surfaces(objects))
             if obj.is_editable and obj.users and obj.type != "META" and self._shows_ours(obj)
         ]
         for obj in filter(self._is_flattened, ours):

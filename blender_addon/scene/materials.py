@@ -138,8 +138,10 @@ def is_akin(material: bpy.types.Material | None, folder: Folder) -> bool:
         theirs = folder.recipe.request
         if theirs.source == material.get(FOLDER_NAME) or ours.source == folder.path.name:
             return True
-        prompt = ("text", "image", "source")
-        return all(getattr(ours, field) == getattr(theirs, field) for field in prompt)
+        # An enlarged candidate has a source, and is still one of its prompt's.
+        is_enlarged = ours.edit == "refine" and bool(ours.text or ours.image)
+        has_same_prompt = (ours.text, ours.image) == (theirs.text, theirs.image)
+        return has_same_prompt and (is_enlarged or ours.source == theirs.source)
     return False
 
 

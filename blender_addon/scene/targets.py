@@ -12,10 +12,10 @@ import numpy as np
 
 from ..core.library import Folder
 from . import controls, displacement, geometry_nodes, materials, nodes
+from .instances import surfaces
 from .uv_size import UvMeasure, UvSize, material_indexes
 
 Projection = Literal["auto", "uv", "triplanar"]
-SURFACES = ("MESH", "CURVE", "SURFACE", "FONT", "META")
 SLICE_SECONDS = 0.015
 MIN_PER_SLICE = 20
 
@@ -179,15 +179,6 @@ class _Application:
         if not obj.override_library:
             nodes.map_object(obj, material, target.uv_size, target.follows_uvs)
         displacement.tidy(obj)
-
-
-def surfaces(objects: Iterable[bpy.types.Object]) -> Iterator[bpy.types.Object]:
-    """A collection's instance stands for what is in the collection."""
-    for obj in objects:
-        if obj.type in SURFACES:
-            yield obj
-        elif obj.instance_type == "COLLECTION" and obj.instance_collection:
-            yield from surfaces(obj.instance_collection.all_objects)
 
 
 def _follows_uvs(size: UvSize | None, projection: Projection) -> bool:

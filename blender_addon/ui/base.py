@@ -8,7 +8,7 @@ from ..core.errors import Failure
 from ..core.messages import STARTER_NOTE, Material
 from ..jobs import session
 from ..jobs.lanes import Job, Lane
-from ..scene import materials, principled
+from ..scene import instances, materials, principled
 
 FORGOTTEN = {"SKIP_SAVE"}  # Or Blender would pass one call's values on to the next.
 
@@ -62,7 +62,7 @@ class OnTextured(Action):
 
 
 def active_material(context: Any) -> Any:
-    return context.object.active_material if context.object else None
+    return instances.active_material(context.object) if context.object else None
 
 
 def generated_material(context: Any) -> bpy.types.Material | None:

@@ -12,7 +12,7 @@ from ..core.messages import Material
 from ..jobs import session
 from ..jobs.lanes import Steps
 from ..jobs.making import generation_job, material_with
-from ..scene import layers, materials, painting
+from ..scene import controls, layers, materials, painting
 from .base import (
     FORGOTTEN,
     OnGenerated,
@@ -24,7 +24,8 @@ from .base import (
 )
 from .settings import LAYER_PLACES, request_options
 
-WET = {"value": 0.45, "roughness": 0.35, "softness": 0.25}
+WET = {"value": 0.45, "roughness": 0.35}  # Of what the dry material is set to.
+WET_SOFTNESS = 0.25
 PAINT_IT = "Press Paint under the layer, and paint where it should show."
 GONE = "The material that the layer was for is gone. The layer's own is in the History."
 
@@ -88,7 +89,9 @@ class AddWetLayer(OnGenerated, bpy.types.Operator):
     def act(self, context: Any) -> None:
         material = active_material(context)
         by = context.scene.stablematerials.layer_by
-        layer = _add(material, material, by, lowest=True, **WET)  # Or it would hide any moss.
+        wet = {name: share * controls.read(material, name) for name, share in WET.items()}
+        # Under the other layers, or it would hide any moss.
+        layer = _add(material, material, by, lowest=True, softness=WET_SOFTNESS, **wet)
         layer.top.label = "Wet"
 
 

@@ -14,7 +14,7 @@ from ..jobs import session
 from ..jobs.lanes import Steps
 from ..jobs.making import Receiver, generation_job, import_job
 from ..preferences import model_guidance
-from ..scene import materials, origins, targets
+from ..scene import instances, materials, origins, targets
 from ..scene.paths import absolute, material_folder
 from .base import FORGOTTEN, Action, Arrived, note_arrival, push_undo, start
 from .settings import MAPPINGS, prompt_image, prompt_options, request_options, tile_size_for_new
@@ -131,7 +131,7 @@ class SetMapping(Action, bpy.types.Operator):
 
     def act(self, context: Any) -> None:
         context.scene.stablematerials.projection = self.projection
-        for obj in targets.selection(context):
+        for obj in instances.surfaces(targets.selection(context)):
             if materials.is_generated(obj.active_material):
                 targets.fit([obj], obj.active_material, self.projection)
 

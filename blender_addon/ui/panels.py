@@ -167,7 +167,7 @@ class Adjust(Section):
 
     def draw(self, context: Any) -> None:
         layout = self.layout
-        material = context.object.active_material
+        material = active_material(context)
         layout.prop(material, "name", text="", icon="MATERIAL")
         if not material.is_editable:
             box = layout.box()
@@ -233,7 +233,7 @@ class Layers(Section):
     def draw(self, context: Any) -> None:
         layout = self.layout
         settings = context.scene.stablematerials
-        present = layers.of(context.object.active_material)
+        present = layers.of(active_material(context))
         for index, layer in enumerate(present):
             _draw_layer(layout, context, layer, index)
         if len(present) >= layers.MAX_LAYERS:

@@ -14,6 +14,7 @@ from ..jobs import maintenance, session
 from ..jobs.history import Entry
 from ..scene.materials import FOLDER_NAME
 from . import thumbnails
+from .base import active_material
 
 LAYER = "RENDERLAYERS"  # The icon.
 CHARACTERS_PER_UNIT = 3.2
@@ -137,7 +138,7 @@ def _cells(layout: Any, context: Any, count: int) -> Iterator[Any]:
 
 
 def _thumbnail(cell: Any, context: Any, folder: Path) -> None:
-    material = context.object.active_material if context.object else None
+    material = active_material(context)
     is_in_use = material is not None and material.get(FOLDER_NAME) == folder.name
     side = min(6, width_in_units(context) / _columns(context) - 0.3)
     # Blender has no button with a large picture. This one takes no room, so the picture is drawn

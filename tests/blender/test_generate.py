@@ -1,5 +1,6 @@
 """Through a real worker and the starter."""
 
+import io
 import json
 import textwrap
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import add, images_of, other_blender, render
+from blender_helpers import add, images_of, near, other_blender, probe, srgb
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
@@ -18,26 +19,26 @@ def recipe(material):
     return json.loads(material["stablematerials_recipe"])
 
 
-def light():
-    bpy.ops.object.light_add(type="SUN", rotation=(0.6, 0, 0))
-    bpy.context.object.data.energy = 3
+def assert_shows_its_base_colour(plane):
+    """From one repeat, with a pixel of the render for each of the map's."""
+    packed = images_of(plane.active_material)["basecolor"].packed_file.data
+    levels = np.asarray(Image.open(io.BytesIO(packed)))[::-1]
+    view = {"location": (0.5, 0.5, 10), "width": 1, "side": len(levels)}
+    assert levels.std((0, 1)).max() > 1
+    near(srgb(probe(plane.active_material, "Base Color", **view)) * 255, levels, 2)
 
 
 def test_the_operator_textures_from_text_and_from_an_image_and_cycles_renders_it():
-    light()
     plane = add()
-    bare = render()
     assert bpy.ops.stablematerials.generate(prompt="green grass", seed=3, size=256) == {"FINISHED"}
     assert {image.size[:] for image in images_of(plane.active_material).values()} == {(256, 256)}
-    grass = render()
-    bpy.ops.stablematerials.generate(image=str(ROOT / "tests/standin/prompt.png"), seed=3)
-    assert recipe(plane.active_material)["request"]["text"] == ""
-    bricks = render()
+    assert_shows_its_base_colour(plane)
+    picture = ROOT / "tests/standin/prompt.png"
+    bpy.ops.stablematerials.generate(image=str(picture), seed=3, size=128)
+    request = recipe(plane.active_material)["request"]
+    assert (request["text"], request["image"]) == ("", "prompt.png")
+    assert_shows_its_base_colour(plane)
     assert len(plane.material_slots) == 1
-    assert (
-        bare.std() < 0.02 and grass.mean((0, 1)).argmax() == 1 and bricks.mean((0, 1)).argmax() == 0
-    )
-    assert min(picture.std((0, 1)).max() / picture.mean() for picture in (grass, bricks)) > 0.05
 
 
 def test_the_operator_without_arguments_reads_the_panel():

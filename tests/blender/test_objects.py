@@ -216,6 +216,19 @@ def test_a_collection_instance_within_another(api, folder):
     near(gradients(api.apply(folder, [instance], tile_size=2)), UPRIGHT)
 
 
+def test_the_panel_adjusts_an_instances_material(api, folder):
+    plane = turned_plane()
+    instance = instance_of(collected(plane))
+    instance.select_set(True)
+    bpy.context.view_layer.objects.active = instance
+    material = api.apply(folder, tile_size=2)
+    near(gradients(material), QUARTER_TURN / 2)
+    bpy.ops.stablematerials.set_mapping(projection="triplanar")
+    near(gradients(material), UPRIGHT)
+    bpy.ops.stablematerials.displace()
+    assert plane.modifiers[-1].type == "SUBSURF"
+
+
 def test_an_instance_of_a_linked_collection_is_skipped_with_the_reason(api, folder, tmp_path):
     bpy.data.libraries.write(str(tmp_path / "kit.blend"), {collected(add("cube"))})
     bpy.ops.wm.read_homefile(use_empty=True)
@@ -264,6 +277,12 @@ def test_another_candidate_takes_over_the_adjustments(api, adjusted, folder, tmp
     assert api.apply(folder) == adjusted
     adjusted.stablematerials.roughness = 0.25
     near(probe(api.apply(tmp_path / "candidate"), "Roughness"), 0.2)
+
+
+def test_another_candidate_takes_them_over_after_enlarging_too(api, adjusted, tmp_path):
+    api.enlarge(adjusted, 128, sample_size=64, steps=1)
+    candidate = api.apply(make_folder(tmp_path / "candidate", seed=6, roughness=0.8))
+    near(probe(candidate, "Roughness"), 0.4)
 
 
 def test_another_mapping_keeps_the_material(api, adjusted, folder):

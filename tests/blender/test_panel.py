@@ -184,6 +184,18 @@ def test_making_a_wall_wet_leaves_its_moss(api, settings, tmp_path):
     assert colours(plane)[is_bare].max() < 0.65
 
 
+def test_a_dark_and_glossy_material_gets_darker_and_glossier_still(api, settings, folder):
+    plane = add()
+    material = api.apply(folder)
+    material.stablematerials.value = 0.3
+    material.stablematerials.roughness = 0.3
+    dry = colours(plane)
+    settings.layer_by = "slope"
+    ops.add_wet_layer()
+    assert colours(plane).mean() < 0.8 * dry.mean()
+    assert probe(material, "Roughness").mean() < 0.3 * 0.6 / 2
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_one_click_makes_a_linked_or_packed_asset_local(api, folder, tmp_path, packed):
     if packed and bpy.app.version < (5, 0):

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import bpy
+import numpy as np
 from bpy_extras.view3d_utils import location_3d_to_region_2d
 from mathutils import Euler
 
@@ -222,8 +223,9 @@ def story():
     yield from screenshot("9-courtyard")
     picture = bpy.data.images.load(str(Path(OUT, "9-courtyard.png")))
     x, y = on_screen(-3, 1, 2)
-    red = picture.pixels[4 * (y * picture.size[0] + x)]
-    assert red > 0.15, "EEVEE shows the wall without UVs as black"
+    pixels = np.reshape(picture.pixels[:], (picture.size[1], picture.size[0], 4))
+    brightest = pixels[y - 10 : y + 10, x - 10 : x + 10, :3].max(2)
+    assert brightest.mean() > 0.15, "EEVEE shows the wall without UVs as black"
 
 
 play(story())
