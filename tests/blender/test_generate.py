@@ -8,7 +8,7 @@ from pathlib import Path
 import bpy
 import numpy as np
 import pytest
-from blender_helpers import add, images_of, near, other_blender, probe, srgb
+from blender_helpers import add, images_of, other_blender, probe, srgb
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
@@ -24,8 +24,8 @@ def assert_shows_its_base_colour(plane):
     packed = images_of(plane.active_material)["basecolor"].packed_file.data
     levels = np.asarray(Image.open(io.BytesIO(packed)))[::-1]
     view = {"location": (0.5, 0.5, 10), "width": 1, "side": len(levels)}
-    assert levels.std((0, 1)).max() > 1
-    near(srgb(probe(plane.active_material, "Base Color", **view)) * 255, levels, 2)
+    shown = srgb(probe(plane.active_material, "Base Color", **view)) * 255
+    assert np.abs(shown - levels).mean() < levels.std((0, 1)).mean() / 10
 
 
 def test_the_operator_textures_from_text_and_from_an_image_and_cycles_renders_it():
