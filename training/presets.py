@@ -174,10 +174,10 @@ def on_pixels(stage: str, settings: PixelSettings) -> Recipe:
 
 
 def photo() -> Recipe:
-    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 80, "cooldown": 0.6, "ema": 0.99}
-    crops: dict[str, Any] = {"side": 448, "reductions": [1.0, 1.14, 1.5, 2.0, 2.28], "aside": 14}
-    settings = PhotoSettings(8000, 32, 32, rate=1.5e-3, save_seconds=60.0, **brief, **crops)
-    return on_pixels("photo", settings)
+    brief: dict[str, Any] = {"optimiser": "muon", "warmup": 20, "cooldown": 0.5, "ema": 0.97}
+    crops: dict[str, Any] = {"side": 192, "reductions": [1.0, 2.0], "aside": 14, "remixing": 0.5}
+    settings = PhotoSettings(4200, 8, 8, rate=2e-3, save_seconds=330.0, **brief, **crops)
+    return on_pixels("photo", replace(settings, views=[64, 64, 128, 64, 96]))
 
 
 def detail() -> Recipe:

@@ -70,7 +70,7 @@ def to_channels(maps: Tensor) -> Tensor:
     return without_z(signed)
 
 
-def integrate(rise: Tensor, longest_wave: float) -> Tensor:
+def integrate(rise: Tensor, longest_wave: float | Tensor) -> Tensor:
     """The height whose `slope` is nearest to `rise`, without waves much longer than `longest_wave`
     pixels.
     """

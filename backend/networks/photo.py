@@ -54,8 +54,8 @@ class Rise(nn.Module):
 
     def __init__(self, below: int, beside: int, width: int, blocks: int, summary: int) -> None:
         super().__init__()
-        self.below = nn.Conv2d(below, width, 1, bias=False)
-        self.beside = nn.Conv2d(beside, width, 1, bias=False)
+        self.below = nn.Conv2d(below, width, 1)
+        self.beside = nn.Conv2d(beside, width, 1)
         self.steering = nn.Linear(summary, 2 * width)
         self.blocks = nn.Sequential(*(Block(width, width) for _ in range(blocks)))
 
@@ -107,7 +107,7 @@ class PhotoNetwork(nn.Module):
         colour = logarithm.mean((2, 3), keepdim=True)
         centred = logarithm - colour
         contrast = centred.square().mean((1, 2, 3), keepdim=True).sqrt() + QUIET
-        dtype = self.stem.weight.dtype
+        dtype = self.entry.weight.dtype
         seen = (centred / contrast).to(dtype, memory_format=torch.channels_last)
 
         x = self.stem(seen).relu_()

@@ -51,21 +51,25 @@ class Crops:
         self.starts, self.heights, self.widths, self.numbers, self.reductions, shares = columns
         self.thresholds = (shares.cumsum(0) / shares.sum())[:-1]
 
-    def draw(self, count: int) -> Batch:
-        """Each is mirrored and turned at random, and its normals with it."""
+    def draw(self, count: int, side: int = 0) -> Batch:
+        """Each is mirrored and turned at random, and its normals with it.
+
+        `side` may ask for smaller ones than usual.
+        """
+        side = side or self.side
         device = self.pixels.device
         which, down, across, *coins = torch.rand(6, count, 1, 1, device=device)
         flips_rows, flips_columns, transposes = (coin < 0.5 for coin in coins)
         picture = torch.bucketize(which, self.thresholds)
         width = self.widths[picture]
-        top = (down * (self.heights[picture] - self.side + 1)).long()
-        left = (across * (width - self.side + 1)).long()
+        top = (down * (self.heights[picture] - side + 1)).long()
+        left = (across * (width - side + 1)).long()
 
-        steps = torch.arange(self.side, device=device)
+        steps = torch.arange(side, device=device)
         rows = torch.where(transposes, steps, steps[:, None])
         columns = torch.where(transposes, steps[:, None], steps)
-        rows = top + torch.where(flips_rows, self.side - 1 - rows, rows)
-        columns = left + torch.where(flips_columns, self.side - 1 - columns, columns)
+        rows = top + torch.where(flips_rows, side - 1 - rows, rows)
+        columns = left + torch.where(flips_columns, side - 1 - columns, columns)
         channels = from_bytes(self.pixels[self.starts[picture] + rows * width + columns])
 
         x, y = channels[..., NORMAL_XY].unbind(3)

@@ -17,20 +17,24 @@ from .crops import sometimes, uniform, with_varied_colour
 MAX_LEAN = 0.95
 
 
-def remixed(channels: Tensor, side: int) -> Tensor:
-    """Squares of that side, which must fit into those given at any angle. Heights are not kept."""
-    channels = with_varied_colour(_turned(channels, side))
+def remixed(channels: Tensor, side: int, share: float = 1) -> Tensor:
+    """Squares of that side, which must fit into those given at any angle. Heights are not kept.
+
+    `share` scales how often colour is parted from relief.
+    """
+    channels = with_varied_colour(turned(channels, side))
     channels = sometimes(0.12, _laid_in_courses(channels, channels.roll(1, 0)), channels)
     colour = channels[:, BASECOLOR]
     lean = channels[:, NORMAL_XY]
     mean = colour.mean((2, 3), keepdim=True)
     pattern = colour - mean
-    colour = sometimes(0.05, mean - pattern, colour)
+    colour = sometimes(0.05 * share, mean - pattern, colour)
     colour = sometimes(0.08, mean + pattern * uniform(mean, 0, 0.5), colour)
-    colour = sometimes(0.08, colour.roll(2, 0), colour)
-    colour = sometimes(0.2, _with_filled_hollows(colour, lean), colour)
-    colour = sometimes(0.2, colour + pattern.roll(3, 0) * uniform(mean, -0.5, 1), colour)
-    lean = sometimes(0.15, lean + lean.roll(4, 0) * uniform(mean, 0.2, 0.9), lean)
+    colour = sometimes(0.08 * share, colour.roll(2, 0), colour)
+    colour = sometimes(0.2 * share, _with_filled_hollows(colour, lean), colour)
+    stained = colour + pattern.roll(3, 0) * uniform(mean, -0.5, 1)
+    colour = sometimes(0.2 * share, stained, colour)
+    lean = sometimes(0.15 * share, lean + lean.roll(4, 0) * uniform(mean, 0.2, 0.9), lean)
     lean = lean * sometimes(0.12, uniform(lean, 1.4, 2.8), log_uniform(lean, 0.65, 1.4))
     lean = lean / (lean.square().sum(1, keepdim=True).sqrt() / MAX_LEAN).clamp(min=1)
     return torch.cat([colour.clamp(-0.94, 0.96), lean, channels[:, NORMAL_XY.stop :]], 1)
@@ -46,7 +50,7 @@ def positions(like: Tensor, side: int) -> tuple[Tensor, Tensor]:
     return steps.expand(1, 1, side, side), steps[:, None].expand(1, 1, side, side)
 
 
-def _turned(channels: Tensor, side: int) -> Tensor:
+def turned(channels: Tensor, side: int) -> Tensor:
     """Some are turned by any angle or by a little, and some are enlarged and stretched."""
     one = torch.ones_like(uniform(channels))
     angle = sometimes(
@@ -59,10 +63,10 @@ def _turned(channels: Tensor, side: int) -> Tensor:
     x = x * zoom * sometimes(0.2, uniform(one, 0.6, 1), one)
     y = y * zoom * sometimes(0.2, uniform(one, 0.6, 1), one)
     grid = torch.stack([cos * x - sin * y, sin * x + cos * y], 4)[:, 0]
-    turned = F.grid_sample(channels, grid, "bicubic", "border", align_corners=False).clamp(-1, 1)
-    right, up = turned[:, NORMAL_XY].split(1, 1)
-    turned[:, NORMAL_XY] = torch.cat([cos * right - sin * up, sin * right + cos * up], 1)
-    return turned
+    result = F.grid_sample(channels, grid, "bicubic", "border", align_corners=False).clamp(-1, 1)
+    right, up = result[:, NORMAL_XY].split(1, 1)
+    result[:, NORMAL_XY] = torch.cat([cos * right - sin * up, sin * right + cos * up], 1)
+    return result
 
 
 def _with_filled_hollows(colour: Tensor, lean: Tensor) -> Tensor:

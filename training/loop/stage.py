@@ -27,7 +27,7 @@ class Stage(nn.Module):
     OUTDATES: ClassVar[tuple[str, ...]] = ()  # Parts of a model that no longer fit once it has run.
     # Set if a pass can be recorded as a CUDA graph: it has fixed shapes, draws its random numbers
     # on the device, never waits for the host, and depends on the step only modulo this.
-    CYCLE: ClassVar[int | None] = None
+    CYCLE: int | None = None
     progress: Tensor  # From 0 to 1 over the stage, for terms that fade in or out.
 
     def __init__(self, run: Run) -> None:

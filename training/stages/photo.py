@@ -1,8 +1,10 @@
 """The photo network, on photographs that are rendered from the sets as it trains."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,8 @@ from ..data.crops import Crops
 from ..data.remixing import remixed
 from ..loop.run import Run
 from ..loop.stage import Losses
+from ..norms import Normalised, folded
+from ..settings import require
 from ..texture import pretrained_file
 from .pixels import PixelSettings, PixelStage
 
@@ -26,36 +30,54 @@ RESNET_SCALE = 3.0  # Its activations are about so large.
 FLAT = 0.015  # A lean below this is the noise of a set's compression.
 HEIGHT_WAVE = 120.0
 VALIDATION_CROPS = 96
+CALIBRATION_BATCHES = 16
+AT_ANY_ANGLE = 0.72  # The share of a crop's side that fits into it, nearly.
 
 
 @dataclass(frozen=True)
 class PhotoSettings(PixelSettings):
-    pretrained: bool = True  # A new network begins with ResNet-18's first layers.
+    pretrained: bool = True  # The first layers are ResNet-18's, and stay so.
+    # The photographs' sides, one a step in turn. Smaller ones than a crop holds come in greater
+    # numbers, which teaches a short run more. By default, the largest alone.
+    views: list[int] | None = None
+    remixing: float = 1.0  # Scales how often colour is parted from relief.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.micro_batch > 1 or not self.steps, "a micro_batch of 2 or more")
+        sides = range(photo.MULTIPLE, self.largest_view + 1, photo.MULTIPLE)
+        require(set(self.views or ()) <= set(sides), f"views among {list(sides)}")
+
+    @property
+    def largest_view(self) -> int:
+        return int(self.side * AT_ANY_ANGLE) // photo.MULTIPLE * photo.MULTIPLE
 
 
 class Photo(PixelStage):
     NAME = "photo"
     SETTINGS = PhotoSettings
     MAKES = ("photo",)
-    CYCLE = 1
     settings: PhotoSettings
     network: PhotoNetwork
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.network = self.starting_network(PhotoNetwork, PhotoConfig())
-        if self.settings.pretrained and not self.settings.start:
-            take_resnet(self.network)
+        if self.settings.pretrained:
+            if not self.settings.start:
+                take_resnet(self.network)
+            for layers in (self.network.stem, self.network.falls[:2]):
+                layers.requires_grad_(False)
+        if not self.settings.start:
+            prepare_new_layers(self.network)
         self.camera = Camera()
         # Asking where the light is teaches the summary sooner than the relief alone would.
         self.light = nn.Linear(self.network.strength.in_features, 2)
-        # What fits into a crop at any angle.
-        self.view = int(self.settings.side * 0.72) // photo.MULTIPLE * photo.MULTIPLE
+        self.views = self.settings.views or [self.settings.largest_view]
+        self.CYCLE = len(self.views)
 
     def forward(self, step: int) -> Losses:
-        with torch.no_grad(), self._exact():
-            channels = remixed(self.crops.draw(self.settings.micro_batch).channels, self.view)
-            shot = self.camera(channels)
+        channels, shot = self._photographed(self.views[step % len(self.views)])
         found, summary = self.network.with_summary(shot.photo)
         light = self.light(summary).float()
         with self._exact():
@@ -71,16 +93,36 @@ class Photo(PixelStage):
 
     def preview(self) -> Tensor:
         """Photographs, and their true and found normals. It also logs the score on those aside."""
-        channels = self._unseen.draw(VALIDATION_CROPS if self.settings.aside else 4).channels
-        shot = self.camera(channels[..., : self.view, : self.view].contiguous())
+        count = VALIDATION_CROPS if self.settings.aside else 4
+        shot = self.camera(self._unseen.draw(count, self.settings.largest_view).channels)
+        network = self._plain_network()
         batches = shot.photo.split(self.settings.micro_batch)
-        lean = torch.cat([self.network(each)[:, photo.LEAN] for each in batches])
+        lean = torch.cat([network(each)[:, photo.LEAN] for each in batches])
         if self.settings.aside:
             strength = (_deviation(lean) / _deviation(shot.lean).clamp(min=1e-4)).median()
             message = "photo: on the sets aside, correlation %.3f and strength %.2f."
             log.info(message, correlation(lean, shot.lean, 1e-4).mean(), strength)
         normals = [unit_normal(each[:4]) / 2 + 0.5 for each in (shot.lean, lean)]
         return torch.cat([shot.photo[:4], *normals], 3)
+
+    def save(self, folder: Path) -> None:
+        self.network = self._plain_network()
+        super().save(folder)
+
+    def _plain_network(self) -> PhotoNetwork:
+        view = self.settings.largest_view
+        shots = (self._photographed(view)[1] for _ in range(CALIBRATION_BATCHES))
+        return folded(self.network, (shot.photo for shot in shots))
+
+    @torch.no_grad()
+    def _photographed(self, view: int) -> tuple[Tensor, Shot]:
+        """New surfaces of that side, and their photographs."""
+        settings = self.settings
+        count = settings.micro_batch * settings.largest_view**2 // view**2
+        with self._exact():
+            crops = self.crops.draw(count, math.ceil(view / AT_ANY_ANGLE / 2) * 2)
+            channels = remixed(crops.channels, view, settings.remixing)
+            return channels, self.camera(channels)
 
     @cached_property
     def _unseen(self) -> Crops:
@@ -145,6 +187,19 @@ def _deviation(x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+def prepare_new_layers(network: PhotoNetwork) -> None:
+    """Each gets a norm. Branches and outputs start quiet."""
+    for name, layer in list(network.named_modules()):
+        if not isinstance(layer, nn.Conv2d | nn.Linear) or not layer.weight.requires_grad:
+            continue
+        if name.endswith(("steering", "strength", "conv_out")):
+            layer.weight *= 0.2
+        elif name != "entry":
+            gain = 0.3 if name.endswith(("second", "below")) else 1
+            network.set_submodule(name, Normalised(layer, gain))
+
+
+@torch.no_grad()
 def take_resnet(network: PhotoNetwork) -> None:
     """Its stem and first two stages, with each norm folded into the convolution before it."""
     weights = load_file(pretrained_file(RESNET))
@@ -163,8 +218,3 @@ def take_resnet(network: PhotoNetwork) -> None:
         fold(block.second, f"{name}.conv2", f"{name}.bn2")
         if isinstance(block.shortcut, nn.Conv2d):
             fold(block.shortcut, f"{name}.downsample.0", f"{name}.downsample.1")
-        # The optimiser moves all weights equally far, so they should be equally large.
-        balance = (block.second.weight.std() / block.first.weight.std()).sqrt()
-        block.first.weight *= balance
-        block.first.get_parameter("bias").mul_(balance)
-        block.second.weight /= balance
