@@ -83,11 +83,11 @@ def pretrained_lpips(depth: int = 5) -> LPIPS:
 
 
 class ShallowPerceptual(nn.Module):
-    """LPIPS of each pair of pictures, up to relu4_3. The last slice sees little of fine detail."""
+    """LPIPS of each pair of pictures, by its first slices. The last sees little of fine detail."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int = 4) -> None:
         super().__init__()
-        self.network = pretrained_lpips(depth=4)
+        self.network = pretrained_lpips(depth)
 
     def forward(self, made: Tensor, real: Tensor) -> Tensor:
         made, real = (

@@ -22,6 +22,7 @@ ATTEMPTS_AT_FULL_DETAIL = 4
 
 @dataclass(frozen=True)
 class Level:
+    index: int
     size: Size
     seed: int
     relief: float  # How much the height rises over a pixel, where normals lean by 1.
@@ -45,7 +46,7 @@ class DetailSource(Protocol):
 
     @property
     def keeps_coarse(self) -> bool:
-        """Whether a doubling leaves alone all that a quarter of its size would show."""
+        """Whether a doubling leaves alone all that an eighth of its size would show."""
 
     @property
     def device(self) -> torch.device:
@@ -88,19 +89,19 @@ class Enlargement:
             is_last = index == len(self.levels) - 1
             is_read_once = is_last and self._streams
             wanted = mask if is_last else None
-            level = Level(size, seed, relief / max(size), on_work, wanted, is_read_once)
-            current = self.source.enlarge(current, level)
-            if self._anchors_early and index == 0:
+            level = Level(index, size, seed, relief / max(size), on_work, wanted, is_read_once)
+            if is_last and self._anchors_early:
                 current = anchor(current, base, matching, device)
+            current = self.source.enlarge(current, level)
         if self._anchors_early:
             return current.resized(self.size)
         return anchor(current.resized(self.size), base, matching, device)
 
     @property
     def _anchors_early(self) -> bool:
-        """Then the large levels need neither be kept nor compared."""
+        """Then the last level need neither be kept nor compared."""
         growth = min(self.size[0] / self.start[0], self.size[1] / self.start[1])
-        return self.source.keeps_coarse and growth >= 4
+        return self.source.keeps_coarse and growth >= 8
 
     @property
     def _streams(self) -> bool:

@@ -5,19 +5,21 @@ picture fit together exactly. Channels are the decoder's eight, in [-1, 1].
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..imaging.maps import HEIGHT, NORMAL_XY
+from ..imaging.maps import BASECOLOR, HEIGHT, NORMAL_XY, ROUGHNESS
 from .config import Config
 
 CHANNELS = 8
-NOISE_CHANNELS = 8
+NOISE_CHANNELS = 7
 MARGIN = 3  # What the input has around it, for the fixed filters.
 REACH = 14  # Of the layers, which pad with zeros.
+FINISH = slice(ROUGHNESS.start, CHANNELS)  # Roughness and metallic.
 QUIET = 0.002  # Contrast below this is rounding.
 CATMULL_ROM = (-3 / 128, 29 / 128, 111 / 128, -9 / 128, 0)  # For the first of two new pixels.
 
@@ -65,7 +67,7 @@ class DetailNetwork(nn.Module):
         super().__init__()
         width = config.width
         self.filters = nn.ModuleList([Filter(_box(3)), Filter(_box(5)), Filter(_bicubic())])
-        self.entry = conv(2 * CHANNELS + NOISE_CHANNELS, width)
+        self.entry = conv(2 * CHANNELS + NOISE_CHANNELS + 1, width)
         # Most weights work at half the size, where they see further and cost a quarter.
         self.coarse = nn.Sequential(
             nn.Conv2d(width, config.coarse_width, 2, stride=2),
@@ -89,13 +91,52 @@ class DetailNetwork(nn.Module):
         fine[:, HEIGHT] = fine[:, NORMAL_XY].abs().mean(1, keepdim=True)
         contrast = spread(fine.abs())
         floored = contrast + QUIET
-        seen = [_trimmed(fine, 2) / floored, floored.log() / 2 + 2, noise]
+        planes = fine.contiguous()
+        grainy = _graininess(planes[:, : NORMAL_XY.stop])
+        seen = [_trimmed(fine, 2) / floored, floored.log() / 2 + 2, noise * grainy, grainy - 1]
         dtype = self.entry.weight.dtype
         x = torch.cat([each.to(dtype, memory_format=torch.channels_last) for each in seen], 1)
         x = self.entry(x).relu_()
         x = self.fine(self.coarse(x).add_(x))
+        drawn = self.exit(x).float()
+        _follow_colour(drawn, planes)
         smooth = _trimmed(bicubic(_four_times(channels)), 1)
-        return _shuffled(smooth.addcmul_(self.exit(x).float(), _four_times(contrast * gains)))
+        return _shuffled(smooth.addcmul_(drawn, _four_times(contrast * gains)))
+
+
+def _graininess(fine: Tensor) -> Tensor:
+    """About 1 in grain, and 0 along a clean line, which noise would fray. Two pixels less a side.
+
+    It compares the slopes in the directions of least and of most change.
+    """
+    falling = fine[:, :, 1:, 1:] - fine[:, :, :-1, :-1]
+    rising = fine[:, :, :-1, 1:] - fine[:, :, 1:, :-1]
+    products = falling * falling, rising * rising, falling * rising
+    a, b, mixed = (_box_mean(each.sum(1, keepdim=True), 4) for each in products)
+    total = a + b + (4 * QUIET) ** 2
+    difference = torch.hypot(a - b, 2 * mixed)
+    return 1.5 * ((total - difference) / (total + difference)).clamp(min=0).sqrt()
+
+
+def _follow_colour(drawn: Tensor, fine: Tensor) -> None:
+    """Where the finish goes with the brightness, or against it, its new detail does too."""
+    brightness = fine[:, BASECOLOR].mean(1, keepdim=True)
+    finish = fine[:, FINISH]
+    scale = _box_mean(finish.square(), 5) * _box_mean(brightness.square(), 5) + QUIET**4
+    correlation = (_box_mean(finish * brightness, 5) * scale.rsqrt()).clamp(-1, 1)
+    kinship = correlation[:, None] ** 3  # So few pixels agree somewhat by chance.
+    quarters = drawn.unflatten(1, (4, CHANNELS))
+    red, green, blue = quarters[:, :, BASECOLOR].split(1, 2)
+    followed = kinship / 3 * (red + green + blue)
+    quarters[:, :, FINISH].mul_((1 - kinship.square()).sqrt()).add_(followed)
+
+
+def _box_mean(x: Tensor, side: int) -> Tensor:
+    """`avg_pool2d` is several times slower on a CPU."""
+    for axis in (2, 3):
+        length = x.shape[axis] - side + 1
+        x = reduce(torch.add, (x.narrow(axis, start, length) for start in range(side)))
+    return x / side**2
 
 
 def _trimmed(x: Tensor, margin: int) -> Tensor:

@@ -12,19 +12,21 @@ from .precision import is_finite
 from .runner import Runner
 
 NOISE_DEVIATION = 256 / 12**0.5  # Of a random byte.
+TAUGHT_DOUBLINGS = 2
+FADE = 0.7  # For each doubling beyond those, or grain would feed on grain.
 
 
 class NetworkDetail:
     cost = 0.3
     multiple = 1
     skips_levels = False
-    keeps_coarse = True
 
     def __init__(self, runner: Runner, amount: float) -> None:
         self.network = runner.detail
         self.networks = [self.network]
         self.device = runner.device
         self.amount = amount
+        self.keeps_coarse = amount <= 1  # More grain is clipped, which shifts its mean.
 
     def enlarge(self, channels: LazyImage, level: Level) -> LazyImage:
         enlarged = self._doubled(channels, level).resized(level.size)
@@ -33,7 +35,8 @@ class NetworkDetail:
     def _doubled(self, channels: LazyImage, level: Level) -> LazyImage:
         width, height = channels.size
         noise = self._noise(channels, level.seed)
-        gains = torch.full((1, CHANNELS, 1, 1), float(self.amount))
+        fade = FADE ** max(0, level.index + 1 - TAUGHT_DOUBLINGS)
+        gains = torch.full((1, CHANNELS, 1, 1), self.amount * fade)
         gains[:, HEIGHT] *= level.relief * max(level.size) / (2 * max(channels.size))
         gains = gains.to(self.device)
         # Checking a piece means waiting for it, and a precision that serves one serves all.

@@ -45,14 +45,17 @@ class DetailSettings(PixelSettings):
     side: int = 192
     reductions: list[float] = field(default_factory=lambda: [1.0, 1.0, 1.41, 2.0])
     inlaid: float = 0.1  # The share of crops that become two surfaces with a clean outline.
-    softened: float = 0.2  # The share of inputs that are blurred.
-    compressed: float = 0.15  # The share that went through JPEG.
-    first_doubling: float = 0.35  # Its share of the loss.
-    lpips: float = 1.0
+    softened: float = 0.1  # The share of inputs that are blurred.
+    compressed: float = 0.1  # The share that went through JPEG.
+    first_doubling: float = 0.25  # Its share of the loss.
+    lpips_layers: int = 4  # Of five. Two take a third of the work of four.
+    lpips: float = 2.0
     energy: float = 0.25
-    amplitude: float = 0.25
-    grain: float = 0.08
+    amplitude: float = 0.6
+    grain: float = 0.35
+    pattern: float = 0.3
     adversarial: float = 0.1
+    outline: float = 2.0
     coarse: float = 0.1
     agreement: float = 0.04
 
@@ -60,10 +63,11 @@ class DetailSettings(PixelSettings):
         super().__post_init__()
         require(self.side >= 128, "a side of at least 128")
         require(self.first_doubling <= 1, "a first_doubling of at most 1")
+        require(1 <= self.lpips_layers <= 5, "1 to 5 lpips_layers")
 
 
 class Discriminator(nn.Sequential):
-    """Scores patches of `_pattern`."""
+    """Scores patches of `_normalised` detail."""
 
     def __init__(self, width: int = 48) -> None:
         super().__init__(
@@ -89,7 +93,7 @@ class Detail(PixelStage):
         self.network = self.starting_network(DetailNetwork, DetailConfig())
         self.jpeg = Jpeg()
         if self.settings.lpips:
-            self.perceptual = ShallowPerceptual()
+            self.perceptual = ShallowPerceptual(self.settings.lpips_layers)
         if self.settings.adversarial:
             self.discriminator = Discriminator()
 
@@ -98,6 +102,7 @@ class Detail(PixelStage):
         with self._exactly():
             batch = self.crops.draw(settings.micro_batch)
             real = _varied(batch.channels)
+            outlines = _inlaid(real, most_texture=0.2)
             real = sometimes(settings.inlaid, _inlaid(real), real)
             given = self._degraded(_reduced(real, 4)).repeat(2, 1, 1, 1)  # For two draws.
             originals = _reduced(real, 2), real
@@ -123,6 +128,8 @@ class Detail(PixelStage):
                 losses["discriminator"] += share * judging
             for name, term in terms.items():
                 losses[name] += share * getattr(settings, name) * term
+        if settings.outline:
+            losses["outline"] = settings.outline * self._outline_error(outlines)
         return dict(losses)
 
     def preview(self) -> Tensor:
@@ -154,6 +161,20 @@ class Detail(PixelStage):
         in_8_bits = ((given + 1) * 127.5).round() / 127.5 - 1
         return _without_height(sometimes(0.5, in_8_bits, given))
 
+    def _outline_error(self, clean: Tensor) -> Tensor:
+        """A clean outline has one right answer, so its pixels can be asked for. That is cheap."""
+        with self._exactly():
+            made = _reduced(clean, 4)
+            originals = _reduced(clean, 2), clean
+        errors = []
+        for original, border in zip(originals, BORDERS, strict=True):
+            made = _without_height(self._doubled(made))
+            with self._exactly():
+                found, wanted = _windows(made, _middle(original, made), border)
+                scale = _amplitude(_fine(wanted, 4)).mean(1, keepdim=True) + FAINT
+                errors.append(((found - wanted) / scale).abs().mean())
+        return torch.stack(errors).mean()
+
     def _perceptual(self, made: Tensor, real: Tensor) -> Tensor:
         """Mostly lit. By its logarithm, a clean surface counts as much as a rough one."""
         eighth = len(made) // 8
@@ -176,8 +197,8 @@ class Detail(PixelStage):
             return (errors.mean((1, 2, 3)) * counts).mean()
 
         with self._exactly():
-            made = _pattern(made)
-            real = _pattern(real)
+            made = _normalised(made)
+            real = _normalised(real)
         probe = made.detach().requires_grad_()
         fooling = error(probe, 1)
         (gradient,) = torch.autograd.grad(fooling, probe)
@@ -192,22 +213,30 @@ def _varied(channels: Tensor) -> Tensor:
     return _without_height(sometimes(0.5, varied, channels))
 
 
-def _inlaid(channels: Tensor) -> Tensor:
+def _inlaid(channels: Tensor, most_texture: float = 1) -> Tensor:
     """Each crop with the next, in patches or stripes, half of them plain. Few scans are clean."""
-    count, _, side, _ = channels.shape
-    device = channels.device
     mean = channels.mean((2, 3), keepdim=True)
-    surfaces = torch.lerp(mean, channels, uniform(mean, -1, 1).clamp(min=0))
+    texture = (channels - mean) * uniform(mean, -most_texture, most_texture).clamp(min=0)
+    surfaces = mean + 0.05 * torch.randn_like(mean) + texture
+    inside = _pixels_inside(mean, channels.shape[2])
+    cover = (inside / uniform(mean, 1, 2.5) + 0.5).clamp(0, 1)
+    inlaid = torch.lerp(surfaces, surfaces.roll(1, 0), cover)
+    width = uniform(mean, 2, 8)
+    bevel = slope((inside / width).tanh()) * width * uniform(mean, -0.5, 0.5)
+    inlaid[:, NORMAL_XY] += sometimes(0.6, bevel.clamp(-0.6, 0.6), 0 * bevel)
+    return _without_height(inlaid.clamp(-1, 1))
 
-    patches = _enlarged(torch.randn(count, 1, side // 32, side // 32, device=device), 32)
-    angle = sometimes(0.5, uniform(mean, 0, math.pi), (uniform(mean) < 0.5) * math.pi / 2)
+
+def _pixels_inside(like: Tensor, side: int) -> Tensor:
+    """How far each pixel lies within random patches or stripes."""
+    device = like.device
+    patches = _enlarged(torch.randn(len(like), 1, side // 32, side // 32, device=device), 32)
+    angle = sometimes(0.5, uniform(like, 0, math.pi), (uniform(like) < 0.5) * math.pi / 2)
     steps = torch.arange(side, device=device)
     along = steps * angle.cos() + steps[:, None] * angle.sin()
-    stripes = (along * uniform(mean, 0.04, 0.2)).sin() - uniform(mean, 0, 0.97)
-    level = sometimes(0.5, patches, stripes)
-    pixels_inside = level / (slope(level).norm(dim=1, keepdim=True) + 1e-6)
-    cover = (pixels_inside / uniform(mean, 1, 2.5) + 0.5).clamp(0, 1)
-    return torch.lerp(surfaces, surfaces.roll(1, 0), cover)
+    waves = (along * uniform(like, 0.06, 0.2) + uniform(like, 0, 2 * math.pi)).sin()
+    level = sometimes(0.5, patches, waves - uniform(like, 0, 0.97))
+    return level / (slope(level).norm(dim=1, keepdim=True) + 1e-6)
 
 
 def _without_height(channels: Tensor) -> Tensor:
@@ -229,24 +258,38 @@ def _disagreement(made: Tensor, given: Tensor) -> Tensor:
 
 def _pixel_terms(made: Tensor, real: Tensor) -> Losses:
     """`made` holds two draws for each of `real`."""
-    bands = [(_fine(made, factor), _fine(real, factor)) for factor in (2, 4)]
-    scale = _amplitude(bands[1][1]) + 2 * FAINT
+    detail = _fine(made, 4)
+    real_detail = _fine(real, 4)
+    scale = _amplitude(real_detail) + 2 * FAINT
     first, second = (made.unflatten(0, (2, -1)) - real) / scale
     energy = _distance(first) + _distance(second) - SPREAD * _distance(first - second)
 
-    def mismatch(window: int) -> Tensor:
-        errors = []
-        for band, real_band in bands:
-            found = _log_amplitudes(band, window).unflatten(0, (2, -1))
-            errors.append((found - _log_amplitudes(real_band, window)).abs().mean())
-        return torch.stack(errors).mean()
+    def mismatch(found: Tensor, wanted: Tensor, window: int) -> Tensor:
+        amplitudes = _log_amplitudes(found, window).unflatten(0, (2, -1))
+        return (amplitudes - _log_amplitudes(wanted, window)).abs().mean()
 
+    changes = zip(_changes(detail), _changes(real_detail), strict=True)
+    # The network's strides repeat every 4 px.
+    phases = F.pixel_unshuffle(detail / _amplitude(detail).detach(), 4).mean((0, 2, 3))
     return {
         "energy": energy / 2,
-        "amplitude": mismatch(real.shape[2]),
-        "grain": mismatch(GRAIN_WINDOW),
+        "amplitude": mismatch(detail, real_detail, real.shape[2]),
+        "grain": torch.stack([mismatch(*pair, GRAIN_WINDOW) for pair in changes]).mean(),
+        "pattern": (phases.square().mean() + 1e-4).sqrt(),
         "coarse": _reduced(first, 4).abs().mean(),
     }
+
+
+def _changes(detail: Tensor) -> list[Tensor]:
+    """Across, down, along each diagonal, and as a checkerboard. Only grain has all five.
+
+    By amplitude alone, a frayed line would pass for a sharp one.
+    """
+    here, right = detail[:, :, :-1, :-1], detail[:, :, :-1, 1:]
+    below, beyond = detail[:, :, 1:, :-1], detail[:, :, 1:, 1:]
+    checkerboard = (here + beyond - right - below) / 2
+    changes = right - here, below - here, beyond - here, right - below, checkerboard
+    return [F.pad(each, (0, 1, 0, 1)) for each in changes]
 
 
 def _distance(difference: Tensor) -> Tensor:
@@ -263,7 +306,7 @@ def _log_amplitudes(detail: Tensor, window: int) -> Tensor:
     return (squares.mean((3, 5)) + FAINT**2).log() / 2
 
 
-def _pattern(channels: Tensor) -> Tensor:
+def _normalised(channels: Tensor) -> Tensor:
     """Fine detail, whatever its amplitude. Any judge could tell a fake by that."""
     detail = _fine(channels, 4)
     return (detail / (_amplitude(detail) + FAINT)).contiguous(memory_format=torch.channels_last)

@@ -50,6 +50,21 @@ def test_a_draw_of_the_right_grain_beats_a_smooth_or_a_fixed_or_a_rough_one():
     assert detail._pixel_terms(draws[0].repeat(2, 1, 1, 1), real)["energy"] > 1.5 * best["energy"]
 
 
+def test_a_frayed_line_or_a_grid_of_dots_does_not_pass_for_detail():
+    torch.manual_seed(0)
+    line = torch.zeros(2, 8, 64, 64)
+    line[..., 9::16] = 0.5
+    soft = line[:1].lerp(line[:1].roll(1, 3), 0.3)
+    frayed = line * torch.randn(line.shape)
+    clean = detail._pixel_terms(soft.repeat(2, 1, 1, 1), line[:1])
+    assert detail._pixel_terms(frayed, line[:1])["grain"] > 2 * clean["grain"]
+
+    grain = 0.1 * torch.randn(2, 8, 64, 64)
+    dots = grain[:1, :, :4, :4].repeat(2, 1, 16, 16)
+    dotted, random = (detail._pixel_terms(each, grain[:1])["pattern"] for each in (dots, grain))
+    assert dotted > 10 * random
+
+
 def test_the_height_that_agrees_is_the_one_that_the_normals_show():
     made = torch.zeros(1, 8, 64, 64)
     made[:, HEIGHT] = waves(64, 64)[:, 6:7] - 0.5
