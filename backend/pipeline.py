@@ -82,6 +82,9 @@ class Pipeline:
     def refine(self, source: PathName, text: str = "", **options: Any) -> list[Material]:
         return self.generate(text, edit="refine", source=source, **options)
 
+    def photo(self, file: PathName, **options: Any) -> list[Material]:
+        return self.generate(edit="photo", image=file, **options)
+
     def plan(self, request: Request) -> Plan:
         return make_plan(self.runner, request)
 

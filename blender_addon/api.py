@@ -27,6 +27,7 @@ from .jobs.making import (
     import_job,
     regeneration_job,
 )
+from .jobs.photo import photo_job
 from .jobs.texturing import texturing_job
 from .scene import foreign, materials, nodes, origins, painting, plain, targets
 from .scene import layers as layering
@@ -47,6 +48,7 @@ __all__ = [
     "layer",
     "layers",
     "mark_as_asset",
+    "photo",
     "refine",
     "regenerate",
     "repaint",
@@ -80,6 +82,31 @@ def generate(
     made = list[Material]()
     settings = worker_settings(model, device, precision, out)
     generation_job({"text": prompt, "image": image, **options}, made.append, **settings).run_here()
+    _announce(made[0])
+    return apply_to(Folder.read(made[0].folder), chosen, tile_size, projection)
+
+
+def photo(
+    image: Picture,
+    *,
+    objects: Objects = None,
+    tile_size: float | None = 1.0,
+    projection: Projection = "auto",
+    model: str | PathLike[str] | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **options: Any,
+) -> bpy.types.Material:
+    """Make that very surface from a photograph, and put it on `objects`.
+
+    `options` are `corners`, `size`, `tile` and `color`. Corners are pixels of the upright picture,
+    clockwise from the top left, and default to those that were dragged on the image.
+    """
+    chosen = choose_targets(objects, tile_size, projection)
+    made = list[Material]()
+    settings = worker_settings(model, device, precision, out)
+    photo_job(image, options, made.append, **settings).run_here()
     _announce(made[0])
     return apply_to(Folder.read(made[0].folder), chosen, tile_size, projection)
 

@@ -12,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from ..core.errors import BadInput, Cancelled, Failure
@@ -30,11 +30,12 @@ if TYPE_CHECKING:
 EXIT_GRACE_SECONDS = 1
 REQUEST: dict[str, type] = {"request": dict, "model": str, "device": str, "precision": str}
 OPTIONS: dict[str, dict[str, type]] = {
-    "generate": {**REQUEST, "out": str, "weights": dict},
+    "generate": {**REQUEST, "out": str, "weights": dict, "stored_size": list},
     "check": REQUEST,
     "sheet": {"cells": list, "out": str},
     "export": {"source": str, "preset": str, "format": str, "out": str, "adjustments": dict},
     "import": {"source": str, "maps": dict, "name": str, "tile": str, "out": str},
+    "convert": {"source": str, "out": str},
     "download": {"model": str, "ddim": bool},
     "cancel": {},
 }
@@ -161,9 +162,15 @@ class Worker:
         request: dict[str, Any] | None = None,
         out: str | None = None,
         weights: dict[str, str] | None = None,
+        stored_size: list[int] | None = None,
         **settings: Any,
     ) -> None:
         checked = Request.from_json(request or {})
+        if stored_size and checked.image and checked.corners:
+            from ..files.photographs import upright_corners
+
+            corners = upright_corners(checked.image, checked.corners, stored_size)
+            checked = replace(checked, corners=corners)
         pipeline = self._pipeline(settings)
         self.send("device", id, device=str(pipeline.runner.device))
         for material in pipeline.stream(checked, out, progress, weights):
@@ -208,6 +215,11 @@ class Worker:
         from ..files.importing import import_set
 
         self.send("material", id, material=import_set(progress=progress, **options).to_json())
+
+    def _convert(self, id: int, progress: Progress, source: str = "", out: str = "") -> None:
+        from ..files.photographs import write_copy
+
+        write_copy(source, out)
 
     def _download(self, id: int, progress: Progress, **options: Any) -> None:
         from ..runtime.download import download, offer

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import islice
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any
@@ -12,6 +13,7 @@ from .text import one_line, quote
 MAX_TEXT = 2000
 MAX_PATH = 4096
 MAX_ASPECT = 8
+MAX_POSITION = 10**6
 
 
 def refusal(name: str, value: object, remedy: str) -> BadInput:
@@ -76,6 +78,25 @@ def size(name: str, value: Any, low: int, high: int, step: int) -> tuple[int, in
         remedy = f"Keep its sides within {MAX_ASPECT} to 1."
         raise BadInput(f"The {name} {quote(value)} is too narrow.", remedy)
     return int(sides[0]), int(sides[-1])
+
+
+def corners(name: str, value: Any) -> tuple[tuple[float, float], ...]:
+    """From four pairs of numbers, or from "X,Y X,Y X,Y X,Y" whole or in parts."""
+    try:
+        pairs = re.sub(r" *, *", ",", value).split() if isinstance(value, str) else value
+        split = [pair.split(",") if isinstance(pair, str) else pair for pair in islice(pairs, 5)]
+        points = tuple((float(x), float(y)) for x, y in split)
+    except (TypeError, ValueError, OverflowError):
+        points = ()
+    if len(points) != 4 or not all(abs(x) + abs(y) < MAX_POSITION for x, y in points):
+        raise refusal(name, value, "Give four points in pixels, as X,Y X,Y X,Y X,Y.")
+    for index, (x, y) in enumerate(points):
+        before_x, before_y = points[index - 1]
+        after_x, after_y = points[index - 3]
+        if (x - before_x) * (after_y - y) <= (y - before_y) * (after_x - x):
+            remedy = "Go clockwise: top left, top right, bottom right, bottom left."
+            raise BadInput("The corners cross, fold inwards or run anticlockwise.", remedy)
+    return points
 
 
 def _is_within(value: Any, kind: type, low: float, high: float) -> bool:

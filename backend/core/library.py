@@ -82,6 +82,8 @@ class Recipe:
     @property
     def facts(self) -> str:
         size = f"{max(self.request.size or [0])} px"
+        if self.request.edit == "photo":
+            return f"{size}, from a photograph"
         if not self.model:
             return f"{size}, from a texture set"
         return f"{size}, seed {self.request.seed}, model {self.model}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 class Operation:
     name: str
     summary: str
-    needs: tuple[str, ...]  # Of "prompt", "source" and "mask".
+    needs: tuple[str, ...]  # Of "prompt", "source", "mask" and "photo".
     default_size: str = ""  # In words. Empty if it takes no size.
 
 
@@ -20,6 +20,7 @@ _ALL = (
     Operation("vary", "make variations of a material or texture set", ("source",), "the source's"),
     Operation("repaint", "make part of a material anew", ("prompt", "source", "mask")),
     Operation("refine", "enlarge a material, with new detail", ("source",), "twice the source's"),
+    Operation("photo", "make that very surface from a photograph", ("photo",), "the photograph's"),
 )
 OPERATIONS = {operation.name: operation for operation in _ALL}
 # A recipe may record this too, but it needs no model and has a command of its own.

@@ -25,6 +25,8 @@ from .request import (
 )
 
 BATCH_HELP = "make the materials of a sheet of prompts, or those still missing"
+COLOR_HELP = "the average base colour, such as '#8A6F4D'"
+TILE_HELP = "the axes that tile (default: xy)"
 SOURCE_HELP = "a material's folder, or a texture set's folder or zip, or one of its maps"
 
 
@@ -48,6 +50,9 @@ def add_request_arguments(parser: ArgumentParser, operation: Operation) -> None:
     add = partial(add_option, parser)
     if operation is not GENERATE:
         parser.set_defaults(edit=operation.name)
+    if "photo" in operation.needs:
+        _add_photo_settings(parser, operation.default_size)
+        return
     if "source" in operation.needs:
         add("source", "FOLDER", SOURCE_HELP)
         add("--strength", "near|far|X", "how much may change, up to 1")
@@ -60,12 +65,22 @@ def add_request_arguments(parser: ArgumentParser, operation: Operation) -> None:
     _add_settings(parser, operation.default_size)
 
 
+def _add_photo_settings(parser: ArgumentParser, default_size: str) -> None:
+    add = partial(add_option, parser)
+    add("image", "FILE", "a photograph of a flat surface")
+    where = "of a rectangle on it, in pixels, clockwise from the top left"
+    add("--corners", "X,Y", where, nargs=4)
+    add("--size", "N|WxH", f"size of the maps, up to {SIZE_RANGE[1]} (default: {default_size})")
+    add("--color", "HEX", COLOR_HELP)
+    parser.add_argument("--tile", choices=get_args(Tile), help=TILE_HELP)
+
+
 def _add_settings(parser: ArgumentParser, default_size: str) -> None:
     add = partial(add_option, parser)
     add("--image", "FILE", "a picture of the material, alone or with the text")
     add("--image-weight", "X", "the picture's share beside text, 0 to 1 (default: 0.5)", type=float)
     add("--negative", "TEXT", "what to steer away from")
-    add("--color", "HEX", "the average base colour, such as '#8A6F4D'")
+    add("--color", "HEX", COLOR_HELP)
     if default_size:
         add("--size", "N|WxH", f"size of the maps, up to {SIZE_RANGE[1]} (default: {default_size})")
     origin = "what draws the detail of a large size (default: auto)"
@@ -78,7 +93,7 @@ def _add_settings(parser: ArgumentParser, default_size: str) -> None:
     add("--steps", "N", f"{presets} (default: the model's; ddim: 50)", type=int)
     add("--guidance", "X", "how closely to follow the prompt (default: the model's)", type=float)
     parser.add_argument("--sampler", choices=get_args(Sampler), help="default: lcm")
-    parser.add_argument("--tile", choices=get_args(Tile), help="the axes that tile (default: xy)")
+    parser.add_argument("--tile", choices=get_args(Tile), help=TILE_HELP)
 
 
 def add_output_arguments(parser: ArgumentParser) -> None:

@@ -18,6 +18,7 @@ Precision = Literal["auto", "fp32", "fp16", "bf16"]
 Preset = Literal["gltf", "unreal", "unity-urp", "unity-hdrp", "godot"]
 ImageFormat = Literal["png", "jpeg", "webp"]
 Size = tuple[int, int]  # Width, height.
+Corners = tuple[tuple[float, float], ...]  # X, Y in pixels, clockwise from the top left.
 
 STEP_PRESETS = (4, 8, 16)
 STRENGTHS = {"near": 0.5, "far": 0.8}
@@ -60,6 +61,7 @@ class Request:
     detail: Detail = "auto"
     detail_amount: float = 1.0
     color: str | None = None  # The average of the base colour, as a hex code.
+    corners: Corners | None = None  # Of the surface in a photograph.
 
     def __post_init__(self) -> None:
         check = self._check
@@ -80,6 +82,7 @@ class Request:
         check("size", checks.size, *SIZE_RANGE, 1)
         check("sample_size", checks.size, *SAMPLE_SIZE_RANGE, SAMPLE_SIZE_STEP)
         check("color", checks.color)
+        check("corners", checks.corners)
         check("count", checks.integer, 1, MAX_COUNT)
         check("seed", checks.integer, 0, MAX_SEED - self.count + 1)
         check("steps", checks.integer, 1, MAX_STEPS[self.chosen_sampler])
@@ -129,6 +132,14 @@ class Request:
         if self.mask_amount and self.mask not in HEIGHT_MASKS:
             remedy = "Choose one of those, or leave the amount out."
             raise BadInput("A mask amount belongs to the masks low and high.", remedy)
+        if "photo" in needs and not self.image:
+            raise BadInput("The photograph is missing.", "Give it as the image.")
+        if "photo" in needs and self.count != 1:
+            raise BadInput(
+                "A photograph gives one material.", "Leave the count out, or set it to 1."
+            )
+        if "photo" not in needs and self.corners is not None:
+            raise BadInput("Corners belong to a photograph.", "Use photo, or leave them out.")
         if "prompt" in needs and not self.text and not self.image:
             remedy = 'Describe a material, such as "red brick wall", or give an image.'
             raise BadInput("The prompt is empty.", remedy)

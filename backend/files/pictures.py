@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from ..core import home
 from ..core.errors import BadInput
@@ -90,6 +90,18 @@ def read_pixels(path: str | Path, is_colour: bool = False) -> np.ndarray:
         return np.atleast_3d(np.array(image))
 
 
+def read_exif(path: str | Path) -> dict[int, Any]:
+    """By tag. Its orientation is the turn that is left to do by a viewer that heeds no EXIF."""
+    with _opened(path) as picture, suppress(*DAMAGE):
+        if isinstance(picture, deep.Reader):
+            return {ExifTags.Base.Orientation: picture.spec.get_int_attribute("Orientation", 1)}
+        exif = picture.getexif()
+        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        # There the turn belongs to the format, and Pillow only reports it as EXIF.
+        return tags | {ExifTags.Base.Orientation: 1} if picture.format == "AVIF" else tags
+    return {}
+
+
 def pixels_and_bits(path: Path) -> tuple[int, int]:
     """How much a picture holds, from its header alone."""
     with _opened(path) as picture:
@@ -154,7 +166,11 @@ def _best_reader(file: Path, stream: IO[bytes]) -> Iterator[Image.Image | deep.R
                 yield reader
                 return
     if image is None and HEIC.match(start):
-        raise BadInput(f"The image {file} is HEIC, which cannot be read.", REMEDY)
+        from pillow_heif import HeifImageFile  # Its codecs take 30 MB.
+
+        stream.seek(0)
+        image = HeifImageFile(stream)
+        check_image_size(file, *image.size)
     if image is None:
         raise BadInput(f"The file {file} is not an image in a format that can be read.", REMEDY)
     yield image

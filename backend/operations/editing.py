@@ -1,12 +1,10 @@
 """Planning for an operation that starts from a material."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from ..core.checks import MAX_ASPECT
 from ..core.library import PROMPT_IMAGE
 from ..core.request import Request, Size
 from ..diffusion.diffuser import Diffuser
@@ -15,7 +13,7 @@ from ..imaging.lazy import fitted
 from ..imaging.maps import STACK, pick, to_channels
 from ..imaging.pixels import to_image
 from ..runtime.runner import Runner
-from .plan import Plan
+from .plan import Plan, within_aspect
 from .prompting import plan_diffuser
 
 
@@ -24,7 +22,7 @@ class Edit(Plan):
         super().__init__(runner, request)
         self.source = read_source(str(request.source), request.tile)
         self.tile = self.source.maps.tile
-        self.size = _within_aspect(self._asked_size(request))
+        self.size = within_aspect(self._asked_size(request))
         self.name = self.name or self.source.name
         self.notes += self.source.notes
         self.extras = self.source.extras
@@ -50,7 +48,8 @@ class Edit(Plan):
             return request
         made = folder.recipe.request
         request = replace(request, sample_size=request.sample_size or made.sample_size)
-        if request.text or request.image or made.mask:  # A repaint's prompt describes only a part.
+        # A repaint's prompt describes only a part, and a photograph's text is only its name.
+        if request.text or request.image or made.mask or made.edit == "photo":
             return request
         self.name = made.text or self.name
         return replace(
@@ -87,10 +86,3 @@ class Edit(Plan):
             return self.default_size()
         width, height = request.size
         return fitted(self.source.maps.size, width) if width == height else request.size
-
-
-def _within_aspect(size: Size) -> Size:
-    """Rounding may have taken it past the limit."""
-    width, height = size
-    shortest = math.ceil(max(size) / MAX_ASPECT)
-    return max(width, shortest), max(height, shortest)

@@ -1,5 +1,6 @@
 """What every operation is: a plan, made before any work, and a run that gives maps."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
+from ..core.checks import MAX_ASPECT
 from ..core.progress import Meter
 from ..core.request import Request, Size, Tile
 from ..imaging.adjusting import recoloured
@@ -89,3 +91,10 @@ class Plan(ABC):
         if stretch > MAX_STRETCH:
             cause = f"they were made from {origin[0]}x{origin[1]}"
             self.notes.append(f"The maps are stretched by {stretch:.0%}, since {cause}.")
+
+
+def within_aspect(size: Size) -> Size:
+    """Rounding may have taken it past the limit."""
+    width, height = size
+    shortest = math.ceil(max(size) / MAX_ASPECT)
+    return max(width, shortest), max(height, shortest)

@@ -31,7 +31,7 @@ def folded(layer: nn.Module) -> nn.Module:
 
 
 def pointwise(layer: nn.Module) -> nn.Module:
-    if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
+    if isinstance(layer, nn.Conv2d) and layer.kernel_size == layer.stride == (1, 1):
         return Pointwise(layer)
     return layer
 

@@ -11,6 +11,7 @@ from ..core.request import Sampler, Tile
 from ..imaging.maps import USED
 from ..networks.autoencoder import Autoencoder, AutoencoderConfig
 from ..networks.detail import DetailConfig, DetailNetwork
+from ..networks.photo import PhotoConfig, PhotoNetwork
 from ..networks.unet import UNet, UNetConfig
 from .embedder import Embedder
 from .layout import PIXEL_NETWORKS, REFINERS, UNETS
@@ -43,6 +44,7 @@ class Runner:
         self.vae = LoadedNetwork(model, "vae", Autoencoder, AutoencoderConfig, *running)
         included = Model(PIXEL_NETWORKS)
         self.detail = LoadedNetwork(included, "detail", DetailNetwork, DetailConfig, *running)
+        self.photo = LoadedNetwork(included, "photo", PhotoNetwork, PhotoConfig, *running)
 
         def unet(part: str) -> LoadedNetwork[UNet]:
             return LoadedNetwork(model, part, UNet, UNetConfig, *running)

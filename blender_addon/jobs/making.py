@@ -104,6 +104,9 @@ def regeneration_job(
     if request.source:
         problem = "An edited material cannot be made again from its recipe alone."
         raise BadInput(problem, "Refine it to make it larger.")
+    if request.edit == "photo":
+        problem = "A material does not keep the photograph that it was made from."
+        raise BadInput(problem, "Make it from the photograph again, or enlarge it.")
     options = {**request.to_json(), "count": 1}
     if size and request.size:
         options["size"] = [round(side * size / max(request.size)) for side in request.size]

@@ -10,6 +10,7 @@ from . import (
     material_operators,
     operators,
     panels,
+    photo_operators,
     preferences_page,
     scene_operators,
     settings,
@@ -22,6 +23,7 @@ CLASSES = (
     *material_operators.CLASSES,
     *edit_operators.CLASSES,
     *layer_operators.CLASSES,
+    *photo_operators.CLASSES,
     *scene_operators.CLASSES,
     *history_operators.CLASSES,
     *engine_operators.CLASSES,
@@ -37,6 +39,8 @@ def register() -> None:
 
 
 def unregister() -> None:
+    if dragging := photo_operators.SetCorners.running:
+        dragging.stop(bpy.context)
     for cls in reversed(CLASSES):
         bpy.utils.unregister_class(cls)
     thumbnails.unregister()

@@ -84,6 +84,21 @@ def dip_in_white(context: Any, painting: Any) -> None:
     owner.unified_paint_settings.secondary_color = (0, 0, 0)
 
 
+def image_editor(context: Any) -> Any:
+    """The screen's, or else a new one beside the area that asked."""
+    if bpy.app.background:
+        return None
+    areas = list(context.screen.areas)
+    for area in areas:
+        if area.ui_type == "IMAGE_EDITOR":
+            return area
+    bpy.ops.screen.area_split(direction="VERTICAL", factor=0.4)
+    new = next((area for area in context.screen.areas if area not in areas), None)
+    if new:
+        new.ui_type = "IMAGE_EDITOR"
+    return new
+
+
 def start(job: Job, lane: Lane | None = None) -> None:
     """Queue a job. Headless, where timers never fire, run it here and now."""
     current = session.current()

@@ -8,7 +8,7 @@ from bpy.props import EnumProperty, StringProperty
 from ..core.errors import BadInput
 from ..jobs.making import export_job
 from ..scene import foreign, masks
-from .base import FORGOTTEN, OnTextured, active_material, dip_in_white, start
+from .base import FORGOTTEN, OnTextured, active_material, dip_in_white, image_editor, start
 from .operators import make
 from .settings import sampling_options
 
@@ -77,23 +77,8 @@ class NewMask(OnTextured, bpy.types.Operator):
         settings = context.scene.stablematerials
         settings.mask = masks.new_mask(active_material(context))
         settings.mask_from = "image"
-        if area := _image_editor(context):
+        if area := image_editor(context):
             _paint_in(context, area, settings.mask)
-
-
-def _image_editor(context: Any) -> Any:
-    """The screen's, or else a new one beside the area that asked."""
-    if bpy.app.background:
-        return None
-    areas = list(context.screen.areas)
-    for area in areas:
-        if area.ui_type == "IMAGE_EDITOR":
-            return area
-    bpy.ops.screen.area_split(direction="VERTICAL", factor=0.4)
-    new = next((area for area in context.screen.areas if area not in areas), None)
-    if new:
-        new.ui_type = "IMAGE_EDITOR"
-    return new
 
 
 def _paint_in(context: Any, area: Any, mask: bpy.types.Image) -> None:

@@ -82,6 +82,9 @@ class ReuseRecipe(Action, bpy.types.Operator):
     def act(self, context: Any) -> None:
         material = active_material(context)
         recipe = materials.recipe(material)
+        if recipe.request.edit == "photo":
+            problem = "This material was made from a photograph, and has no prompt."
+            raise BadInput(problem, "For others like it, use Vary.")
         settings = context.scene.stablematerials
         picture = origins.find_reference(material) if recipe.request.image else None
         if isinstance(picture, Path):

@@ -13,11 +13,20 @@ from ..core.messages import Material
 from ..jobs import session
 from ..jobs.lanes import Steps
 from ..jobs.making import Receiver, generation_job, import_job
+from ..jobs.photo import photo_job
 from ..preferences import model_guidance
 from ..scene import instances, materials, origins, targets
 from ..scene.paths import absolute, material_folder
 from .base import FORGOTTEN, Action, Arrived, note_arrival, push_undo, start
-from .settings import MAPPINGS, prompt_image, prompt_options, request_options, tile_size_for_new
+from .settings import (
+    MAPPINGS,
+    keeps_photograph,
+    photo_options,
+    prompt_image,
+    prompt_options,
+    request_options,
+    tile_size_for_new,
+)
 
 NOTHING_SELECTED = "Select objects, or faces in Edit Mode, and click a thumbnail."
 KEPT = "The material is in the History."
@@ -39,6 +48,13 @@ def queue_generation(
     current = session.current()
     receive = _onto_selection(context, tile_size, projection)
     current.submit(current.making, generation_job(options, receive))
+
+
+def _make_from_photo(context: Any) -> None:
+    settings = context.scene.stablematerials
+    image = prompt_image(settings, context)
+    receive = _onto_selection(context, tile_size_for_new(context), settings.projection)
+    start(photo_job(image, photo_options(settings), receive))
 
 
 def _onto_selection(
@@ -102,6 +118,9 @@ class Generate(Action, bpy.types.Operator):
             make(context, options, 1.0, "auto")
             return
         settings = context.scene.stablematerials
+        if keeps_photograph(settings):
+            _make_from_photo(context)
+            return
         options = prompt_options(settings) | request_options(settings)
         options["image"] = prompt_image(settings, context)
         options |= {name: value for name, value in arguments.items() if is_given(name)}

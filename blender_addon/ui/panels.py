@@ -13,10 +13,10 @@ from ..jobs.maintenance import is_engine_usable
 from ..preferences import model_guidance, model_in_use, preferences
 from ..scene import controls, layers, materials
 from ..scene.prompt_image import default_image
-from . import widgets
+from . import photo_operators, widgets
 from .base import active_material, generated_material, textured_material
 from .material_operators import EnlargeMenu
-from .settings import LAYER_PLACES, MAPPINGS
+from .settings import LAYER_PLACES, MAPPINGS, keeps_photograph
 
 HISTORY_PAGE = 12
 ELSEWHERE = "Its nodes have changed, so adjust it in the Shader Editor."
@@ -42,11 +42,14 @@ class Main:
         if not is_engine_usable():
             widgets.status(layout, context)
             return
-        layout.prop(settings, "prompt", text="", placeholder="Describe a material")
+        prompt = layout.row()
+        prompt.active = not keeps_photograph(settings)
+        prompt.prop(settings, "prompt", text="", placeholder="Describe a material")
         button = layout.row()
         button.scale_y = 1.4
         icon = "IMAGE_DATA" if settings.use_image else "MATERIAL"
-        button.operator("stablematerials.generate", icon=icon)
+        text = "Make This Surface" if keeps_photograph(settings) else "Generate"
+        button.operator("stablematerials.generate", text=text, icon=icon)
         row = layout.row(align=True)
         row.operator("stablematerials.texture_scene", text="Whole Scene...")
         row.operator("stablematerials.open_texture_set", text="Open Set...")
@@ -108,12 +111,15 @@ class ImagePrompt(Section):
         layout = self.layout
         settings = context.scene.stablematerials
         layout.enabled = settings.use_image
-        layout.template_ID(settings, "image", open="image.open")
+        layout.column().prop(settings, "image_use", expand=True)
+        layout.template_ID(settings, "image", open="stablematerials.open_picture")
         if image := settings.image or default_image(context):
             if not settings.image:
                 layout.label(text=f"In view: {image.name}", translate=False)
             layout.template_icon(layout.icon(image), scale=5)
-        if settings.prompt:
+        if settings.image_use == "surface":
+            photo_operators.draw_settings(layout, settings, image)
+        elif settings.prompt:
             layout.prop(settings, "image_weight")
 
 

@@ -44,6 +44,11 @@ DETAILS = [
     ("network", "Network", "Quick. It adds the grain of real scans"),
     ("diffusion", "Diffusion", "Slow. The model draws the detail from the prompt"),
 ]
+IMAGE_USES = [
+    ("like", "Something Like It", "The picture is a prompt for new materials", 0),
+    ("surface", "This Surface", "Keep the photograph: straighten it, unlight it and tile it", 1),
+]
+PHOTO_SIZES = [("own", "The Photograph's Resolution", "Up to 8192 px", 0), *SIZES[1:]]
 TILINGS = [
     ("xy", "Both Ways", ""),
     ("x", "Across", ""),
@@ -92,6 +97,8 @@ class Settings(bpy.types.PropertyGroup):
         ),
         "use_image": BoolProperty(name="Use Image", description="Make a material like a picture"),
         "image": PointerProperty(name="Image", type=bpy.types.Image),
+        "image_use": EnumProperty(name="Make", items=IMAGE_USES),
+        "photo_size": EnumProperty(name="Resolution", items=PHOTO_SIZES),
         "image_weight": _fraction("Image Weight", "The picture's share beside the prompt", 0.5),
         "negative": StringProperty(name="Avoid", description="What it should not look like"),
         "use_color": BoolProperty(name="Exact Color", description="Choose the average colour"),
@@ -230,6 +237,15 @@ def request_options(settings: Settings) -> dict[str, Any]:
     }
 
 
+def keeps_photograph(settings: Settings) -> bool:
+    return settings.use_image and settings.image_use == "surface"
+
+
+def photo_options(settings: Settings) -> dict[str, Any]:
+    size = None if settings.photo_size == "own" else settings.photo_size
+    return {"color": prompt_options(settings)["color"], "tile": settings.tile, "size": size}
+
+
 def restore(settings: Settings, request: Request, picture: bpy.types.Image | None) -> None:
     """The reverse of `prompt_options` and `request_options`, but for the number of candidates."""
     settings.prompt = request.text
@@ -237,6 +253,7 @@ def restore(settings: Settings, request: Request, picture: bpy.types.Image | Non
     settings.use_color = request.color is not None
     settings.color = from_hex(request.color) if request.color else settings.color
     settings.use_image = picture is not None
+    settings.image_use = "like"
     settings.image = picture or settings.image
     settings.image_weight = request.image_weight
     settings.tile = request.tile or "xy"

@@ -241,7 +241,7 @@ def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tmp_path, size, deco
     ("data", "phrase"),
     [
         (b"v/1\x01" + bytes(40), "damaged|not an image"),
-        (b"\0\0\0\x18ftypheic" + bytes(40), "is HEIC.*PNG"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "damaged.*PNG"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n", "not an image"),
         (b"#?RADIANCE\n\n-Y 2 +X 8\n\2\2\0\x08", "damaged"),
     ],

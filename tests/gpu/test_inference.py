@@ -9,6 +9,7 @@ import pytest
 import torch
 from golden_helpers import CASES, errors
 from material_helpers import maps_of, record_of, rmse
+from photo_helpers import picture, wall
 from PIL import Image
 from stablematerials import Pipeline, Request
 from stablematerials.core.operations import OPERATIONS
@@ -32,6 +33,7 @@ JOBS = {
     "large vary": {"edit": "vary", "source": "large"},
     "large repaint": {"edit": "repaint", "source": "large", "text": "moss", "mask": "mask.png"},
     "refine by the network": {"edit": "refine", "source": "source"},
+    "photo": {"edit": "photo", "image": "wall.png"},
     "vary": {"edit": "vary", "source": "source"},
     "repaint": {"edit": "repaint", "source": "source", "text": "moss", "mask": "mask.png"},
     "refine": {"edit": "refine", "source": "source", "strength": 0.3},
@@ -49,6 +51,7 @@ def inputs(tmp_path_factory):
         made.folder.rename(folder / name)
     (folder / "source/latent.safetensors").unlink()  # So that the encoder runs too.
     Image.new("RGB", (40, 30), "olive").save(folder / "picture.png")
+    picture(wall()).save(folder / "wall.png")
     Image.linear_gradient("L").save(folder / "mask.png")
     return folder
 

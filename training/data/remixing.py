@@ -24,6 +24,7 @@ def remixed(channels: Tensor, side: int, share: float = 1) -> Tensor:
     """
     channels = with_varied_colour(turned(channels, side))
     channels = sometimes(0.12, _laid_in_courses(channels, channels.roll(1, 0)), channels)
+    channels = sometimes(0.1, _polished(channels), channels)
     colour = channels[:, BASECOLOR]
     lean = channels[:, NORMAL_XY]
     mean = colour.mean((2, 3), keepdim=True)
@@ -77,6 +78,26 @@ def _with_filled_hollows(colour: Tensor, lean: Tensor) -> Tensor:
     mean = colour.mean((2, 3), keepdim=True)
     filling = uniform(mean, -0.6, 0.8) + 0.04 * torch.randn_like(mean) + (colour - mean) / 3
     return colour.lerp(filling, covered * uniform(mean, 0.4, 1))
+
+
+def _polished(channels: Tensor) -> Tensor:
+    """Flat, with veins along a contour of smooth noise. Few sets are marble."""
+    wave = log_uniform(channels, 50, 250)
+    rough = integrate(torch.randn_like(channels[:, NORMAL_XY]), wave)
+    field = integrate(torch.cat([rough, rough.mT], 1), wave)
+    field = field / (field.std((2, 3), keepdim=True) + 1e-6) + uniform(field, -1, 1)
+    veins = (-(field / log_uniform(field, 0.05, 0.5)).square()).exp()
+    veins = veins * (1 + field.mT * uniform(field, 0, 0.5)).clamp(0, 1.5)
+    colour = channels[:, BASECOLOR]
+    mean = colour.mean((2, 3), keepdim=True)
+    ground = uniform(mean, -0.7, 0.85)
+    ink = (uniform(mean, -0.8, 0.9) - ground) * veins
+    result = channels.clone()
+    result[:, BASECOLOR] = ground + ink + (colour - mean.mean(1, keepdim=True)) * uniform(mean) ** 3
+    result[:, NORMAL_XY] *= 0.02
+    result[:, -2] = uniform(mean, -0.8, -0.2)[:, 0]  # Smooth, and no metal.
+    result[:, -1] = -1
+    return result
 
 
 def _laid_in_courses(stone: Tensor, mortar: Tensor) -> Tensor:

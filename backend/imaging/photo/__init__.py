@@ -1,0 +1,1 @@
+"""From a photograph to a flat, evenly lit picture that tiles."""
