@@ -30,6 +30,7 @@ from tuning_helpers import before, fast, named, runner_with
 def model(tmp_path, monkeypatch):
     """The starter, at a size that takes no time."""
     monkeypatch.setattr(probes, "TIMING_SECONDS", 0)
+    monkeypatch.setattr(probes, "time", tuning_helpers.CLOCK)
     monkeypatch.setattr(gc, "collect", lambda: None)  # It would take longer than a trial.
     config = shutil.copytree(STARTER, tmp_path / "model") / "vae/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": 64}))

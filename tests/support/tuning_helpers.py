@@ -24,14 +24,27 @@ def ignoring_the_tiling(call, place):
     return lambda *arguments: call(*arguments[:-1], "xy")
 
 
-# So that no verdict hangs on real times: a trial is fast if it is rid of the drag.
-DRAG = Variant("drag", wrap=before(partial(time.sleep, 0.15)))
+class Clock:
+    """So that no verdict hangs on real times: a trial is fast if it is rid of the drag."""
+
+    seconds = 0.0
+
+    def perf_counter(self):
+        self.seconds += 0.001
+        return self.seconds
+
+    def drag(self):
+        self.seconds += 0.1
+
+
+CLOCK = Clock()
+DRAG = Variant("drag", wrap=before(CLOCK.drag))
 fast = partial(Variant, needs_trial=True, excludes="drag")
 TRIALS = [
     fast("wrong", wrap=after(lambda result: 1.02 * result)),
     fast("wrong on one axis", wrap=ignoring_the_tiling),
     fast("overflowing", wrap=after(lambda result: result / 0)),
-    Variant("slow", wrap=before(partial(time.sleep, 0.15)), needs_trial=True),
+    Variant("slow", wrap=before(CLOCK.drag), needs_trial=True),
     fast("raising", wrap=before(lambda: 1 / 0)),
     fast("crashing", wrap=before(partial(os._exit, 139))),
     fast("hanging", wrap=before(partial(time.sleep, 600))),
@@ -56,6 +69,7 @@ def named(*names):
 if __name__ == "__main__":
     gc.freeze()  # Collecting would take longer than a trial.
     probes.TIMING_SECONDS = 0
+    probes.time = CLOCK
     trials.PATIENCE_CALLS = 0
     trials.PATIENCE_SECONDS = float(os.environ.get("PATIENCE", 600))
     wanted = Path(sys.argv[1], "wanted")  # Making this file stands for the user's own work.
